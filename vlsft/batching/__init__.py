@@ -1,0 +1,1 @@
+"""Pixel tensors, the prefix tree and the plan of a step."""

@@ -1,0 +1,1 @@
+"""Commands, launching ranks and exit codes."""

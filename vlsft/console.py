@@ -1,0 +1,16 @@
+"""Messages for the person at the terminal. They go to stderr, so that stdout holds results only."""
+
+import os
+import sys
+
+
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def say(message: str) -> None:
+    """Print once however many ranks run, without tearing a progress bar."""
+    if is_first_rank():
+        from tqdm import tqdm
+
+        tqdm.write(message, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""A model's spec, and samples as token ids, labels and positions."""

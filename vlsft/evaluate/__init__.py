@@ -1,0 +1,1 @@
+"""Collecting a model's replies, scoring them and reporting."""

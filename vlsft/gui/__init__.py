@@ -1,0 +1,1 @@
+"""Actions, coordinate frames, dialects and scoring: pure functions."""

@@ -1,0 +1,1 @@
+"""Typed options: one definition for flags, YAML and args.json."""

@@ -1,0 +1,1 @@
+"""Writing, reading, following and drawing run logs."""
