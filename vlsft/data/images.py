@@ -1,0 +1,184 @@
+"""From what a record says about an image to a checked screenshot."""
+
+import base64
+import binascii
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from vlsft.data.image_store import ImageStore, MissingImage, is_url
+from vlsft.data.pictures import open_screenshot, probe
+from vlsft.data.sample import Screenshot
+from vlsft.gui.geometry import Size
+
+__all__ = ["ImageFinder", "open_screenshot", "probe"]
+
+_VOTERS = 32
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+# A data URI, or the first bytes of PNG, JPEG, WebP, GIF, BMP and TIFF in base64.
+_BASE64 = re.compile(r"data:[^,]{0,100};base64,|(?=(?:iVBORw0K|/9j/|UklGR|R0lGOD|Qk|SUkq|TU0A)[\w+/=\s-]{40}[^.]*$)")
+
+
+class _Rule(NamedTuple):
+    """A written path loses `prefix` and is looked up under `base`."""
+
+    prefix: str
+    base: str
+
+    def apply(self, written: str) -> str | None:
+        return os.path.join(self.base, written[len(self.prefix) :]) if written.startswith(self.prefix) else None
+
+    def finds(self, written: str) -> bool:
+        return (path := self.apply(written)) is not None and os.path.isfile(path)
+
+    def __str__(self) -> str:
+        return f"{self.prefix} is replaced by {self.base}" if self.prefix else f"paths are relative to {self.base}"
+
+
+class ImageFinder:
+    """Finds the images of one data file.
+
+    The first paths choose one rule for the whole file. A search for each path would silently take another
+    folder's `0.png` where the right one is missing.
+    """
+
+    def __init__(
+        self,
+        file: str | Path,
+        image_root: str | Path | None = None,
+        *,
+        required: bool = True,
+        store: ImageStore | None = None,
+        threads: int = 4,
+    ) -> None:
+        self.file = Path(file)
+        self.required = required
+        self._root = os.path.abspath(os.path.expanduser(image_root)) if image_root else None
+        self._store = store or ImageStore()
+        self._threads = threads
+        self._rules: dict[bool, _Rule] = {}  # by whether the written path is absolute
+
+    @property
+    def rules(self) -> list[str]:
+        """What was chosen, in words."""
+        return [str(rule) for rule in self._rules.values() if rule.base]
+
+    def find(self, value: Any, *, folders: Sequence[str] = (), size: Size | None = None) -> Screenshot:
+        """Raises ValueError with the cause.
+
+        `folders` are where the dataset's layout keeps its images. `size` stands in for an absent one, unless images
+        are required.
+        """
+        source = _source_of(value)
+        if isinstance(source, bytes):
+            return self._store.spool(source)
+        if size and not self.required and is_url(source):
+            return Screenshot(source, size)
+        try:
+            return self._store.get(self._locate(source, folders))
+        except MissingImage:
+            if self.required or size is None:
+                raise
+            return Screenshot(source, size)
+
+    def prefetch(self, values: Iterable[Any], folders: Sequence[str] = ()) -> None:
+        """Check many files at once, since most of the time on a cold or remote disk is waiting."""
+        sources = []
+        for value in values:
+            with contextlib.suppress(ValueError):
+                if isinstance(source := _source_of(value), str) and (self.required or not is_url(source)):
+                    sources.append(source)
+        for absolute in {False, True} - self._rules.keys():
+            paths = [source for source in sources if not is_url(source) and _is_absolute(source) == absolute]
+            self._choose(list(dict.fromkeys(paths))[:_VOTERS], folders)
+        unknown = []
+        for source in dict.fromkeys(sources):
+            with contextlib.suppress(MissingImage):
+                if not self._store.knows(path := self._locate(source, folders)):
+                    unknown.append(path)
+        if len(unknown) > self._threads:
+            with ThreadPoolExecutor(self._threads) as pool:
+                list(pool.map(self._check, [unknown[start :: self._threads] for start in range(self._threads)]))
+
+    def _check(self, paths: list[str]) -> None:
+        for path in paths:
+            with contextlib.suppress(ValueError):  # `find` reports it, with its record
+                self._store.get(path)
+
+    def _locate(self, written: str, folders: Sequence[str]) -> str:
+        if is_url(written):
+            return written
+        absolute = _is_absolute(written)
+        if absolute and not self._root:
+            self._rules.setdefault(absolute, _Rule("", ""))
+        if absolute not in self._rules:
+            self._choose([written], folders)
+        if (rule := self._rules.get(absolute)) is None:
+            where = f"{self._root}, " if self._root else ""
+            raise MissingImage(
+                f"image {written[:300]} is missing: it is not under {where}the data file's folder, its parents or "
+                "the working folder (--image_root names the folder of the images)"
+            )
+        return os.path.normpath(rule.apply(written) or written) if absolute else self._relative(rule, written)
+
+    @staticmethod
+    def _relative(rule: _Rule, written: str) -> str:
+        if (path := rule.apply(written)) is None:
+            raise MissingImage(f"image {written[:300]} is missing: in this file, {rule}")
+        return path
+
+    def _choose(self, paths: list[str], folders: Sequence[str]) -> None:
+        """The rule that finds the most of `paths`, and of those the nearest."""
+        best = 0
+        for rule in dict.fromkeys(rule for path in paths for rule in self._candidates(path, folders)):
+            if (found := sum(map(rule.finds, paths))) > best:
+                best, self._rules[_is_absolute(paths[0])] = found, rule
+            if best == len(paths):
+                return
+
+    def _candidates(self, written: str, folders: Sequence[str]) -> Iterator[_Rule]:
+        absolute = _is_absolute(written)
+        if self._root:
+            cuts = [match.end() for match in re.finditer("/+", written[:1000])]
+            for cut in cuts if absolute else [0, *cuts]:
+                yield from (_Rule(written[:cut], base) for base in _under(self._root, folders))
+        if absolute:
+            yield _Rule("", "")
+            return
+        for folder in (*Path(os.path.abspath(self.file)).parents, Path.cwd()):
+            yield from (_Rule("", base) for base in _under(str(folder), folders))
+
+
+def _under(base: str, folders: Sequence[str]) -> list[str]:
+    return [base, *(os.path.normpath(os.path.join(base, folder)) for folder in folders)]
+
+
+def _is_absolute(written: str) -> bool:
+    return _ABSOLUTE.match(written) is not None
+
+
+def _source_of(value: Any) -> str | bytes:
+    """The picture's bytes, its URL, or its path with forward slashes."""
+    if isinstance(value, dict):
+        value = value.get("bytes") or value.get("path") or value.get("url") or value.get("src")
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str) or not (value := value.strip()):
+        raise ValueError(f"an image must be a path, a URL, base64 or bytes, and this is {value!r:.60}")
+    if encoded := _BASE64.match(value):
+        try:
+            return base64.b64decode(value[encoded.end() :] + "==", altchars=b"-_")
+        except (binascii.Error, ValueError) as error:
+            raise ValueError(f"the embedded image is broken base64 ({error})") from None
+    if is_url(value):
+        return value
+    if value.startswith("file://"):
+        value = unquote(value.removeprefix("file://"))
+    return os.path.expanduser(value.replace("\\", "/"))
