@@ -1,0 +1,1 @@
+"""A run from nothing: a small model, drawn screens, training and scores."""
