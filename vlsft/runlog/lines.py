@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ MEMORY = "memory(GiB)"
 SPEED = "train_speed(iter/s)"
 TOKEN_RATE = "tokens_per_second_per_gpu"
 
+_STEP_DIGITS = 15
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _TIME_PART = re.compile(r"(\d{1,9})([dhms])")
 
@@ -36,7 +38,7 @@ def parse_time(text: object) -> int | None:
 
 def number(value: object) -> float | None:
     """A finite number, or None for anything else."""
-    return value if isinstance(value, int | float) and math.isfinite(value) else None
+    return value if isinstance(value, (int, float)) and abs(value) <= sys.float_info.max else None
 
 
 def strict(values: Mapping[str, Any]) -> Line:
@@ -67,12 +69,17 @@ def encode(line: Mapping[str, Any]) -> bytes:
     return (json.dumps(line, ensure_ascii=False, allow_nan=False) + "\n").encode(errors="replace")
 
 
-def position_of(line: Mapping[str, Any]) -> tuple[int, int | None]:
-    """The step and the planned steps of a line or a history entry. ValueError where it has no step."""
-    step, _, planned = str(line.get(POSITION) or line.get("step")).partition("/")
-    if not step.isdecimal() or len(step) > 15:
+def step_of(line: Mapping[str, Any]) -> int:
+    """The step of a line or a history entry. ValueError where it has none."""
+    step = str(line.get(POSITION) or line.get("step")).partition("/")[0]
+    if not step.isdecimal() or len(step) > _STEP_DIGITS:
         raise ValueError(f'it has no step: expected "{POSITION}" or "step"')
-    return int(step), int(planned) if planned else None
+    return int(step)
+
+
+def planned_steps(line: Mapping[str, Any]) -> int | None:
+    planned = str(line.get(POSITION)).partition("/")[2]
+    return int(planned) if planned.isdecimal() and len(planned) <= _STEP_DIGITS else None
 
 
 def is_summary(line: Mapping[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import orjson
 
 from vlsft.errors import RunError
-from vlsft.runlog.lines import Line, encode, is_summary, line_of, position_of
+from vlsft.runlog.lines import Line, encode, is_summary, line_of, step_of
 
 REPLACED_NAME = "logging.replaced.jsonl"
 
@@ -93,7 +93,7 @@ def _records(line: Line | None, entry: Line) -> bool:
     try:
         return (
             line is not None
-            and position_of(line)[0] == entry["step"]
+            and step_of(line) == entry["step"]
             and line[key] == (None if value is None else round(value, 8))
         )
     except (KeyError, ValueError):

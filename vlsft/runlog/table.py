@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from vlsft.runlog.lines import TOKEN_RATE, Line, is_summary, number, position_of
+from vlsft.runlog.lines import TOKEN_RATE, Line, is_summary, number, planned_steps, step_of
 
 _ROW = "{:1}{:>6} {:>6} │ {:>7} {:>6} {:>6} {:>7} │ {:>10} │ {:>6} {:>5} {:>6} │ {}"
 HEADER = _ROW.format("", "step", "done", "loss", "ppl", "acc", "gnorm", "lr", "tok/s", "mfu", "seen", "left")
@@ -22,7 +22,7 @@ def compact(value: float) -> str:
     return f"{value:.3g}"
 
 
-def _cell(value: object, spell: str | Callable[[float], str]) -> str:
+def cell(value: object, spell: str | Callable[[float], str]) -> str:
     if (known := number(value)) is None:
         return "-"
     return format(known, spell) if isinstance(spell, str) else spell(known)
@@ -32,10 +32,10 @@ def _perplexity(loss: float) -> str:
     return compact(math.exp(loss)) if loss < 100 else "inf"
 
 
-def _ids(ids: object) -> str:
-    listed = ids if isinstance(ids, list) else []
-    more = f" and {len(listed) - _SHOWN_IDS} more" if len(listed) > _SHOWN_IDS else ""
-    return ", ".join(map(printable, listed[:_SHOWN_IDS])) + more
+def listed(ids: object) -> str:
+    items = ids if isinstance(ids, list) else []
+    more = f" and {len(items) - _SHOWN_IDS} more" if len(items) > _SHOWN_IDS else ""
+    return ", ".join(map(printable, items[:_SHOWN_IDS])) + more
 
 
 class StepTable:
@@ -63,34 +63,34 @@ class StepTable:
         self.observe(line)
         if is_summary(line):
             return self._ending(line)
-        step, planned = position_of(line)
+        step = step_of(line)
         if "loss" not in line:
             return self._scores(line, step)
-        planned = planned or self._max_steps
+        planned = planned_steps(line) or self._max_steps
         row = _ROW.format(
             "!" if line.get("spike") or line.get("skipped_samples") else self._mark,
             step,
             f"{step / planned:.1%}" if planned else "-",
-            _cell(line["loss"], ".4f"),
-            _cell(line["loss"], _perplexity),
-            _cell(line.get("token_acc"), ".1%"),
-            _cell(line.get("grad_norm"), compact),
-            f"{self._direction} {_cell(line.get('learning_rate'), '.2e')}",
-            _cell(line.get(TOKEN_RATE), compact),
-            _cell(line.get("mfu"), ".1%"),
-            _cell(self.tokens_seen or None, compact),
+            cell(line["loss"], ".4f"),
+            cell(line["loss"], _perplexity),
+            cell(line.get("token_acc"), ".1%"),
+            cell(line.get("grad_norm"), compact),
+            f"{self._direction} {cell(line.get('learning_rate'), '.2e')}",
+            cell(line.get(TOKEN_RATE), compact),
+            cell(line.get("mfu"), ".1%"),
+            cell(self.tokens_seen or None, compact),
             printable(line.get("remaining_time") or "-"),
         )
         if line.get("spike"):
-            row += f"\n        spike in {_ids(line['spike'])}; worst samples: {_ids(line.get('worst_samples'))}"
+            row += f"\n        spike in {listed(line['spike'])}; worst samples: {listed(line.get('worst_samples'))}"
         if line.get("skipped_samples"):
-            row += f"\n        update skipped, not finite; samples: {_ids(line['skipped_samples'])}"
+            row += f"\n        update skipped, not finite; samples: {listed(line['skipped_samples'])}"
         return row
 
     def _scores(self, line: Line, step: int) -> str:
         kind = "train" if "train_runtime" in line else "eval"
         scores = [
-            f"{printable(key.removeprefix(kind + '_'))} {_cell(value, '.1f' if key.endswith('runtime') else '.4f')}"
+            f"{printable(key.removeprefix(kind + '_'))} {cell(value, '.1f' if key.endswith('runtime') else '.4f')}"
             + ("s" if key.endswith("runtime") else "")
             for key, value in line.items()
             if key.startswith(kind + "_") and not key.endswith(("_per_second", ")"))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from vlsft.runlog.lines import Line, ratio
+from vlsft.runlog.lines import Line, number, ratio
 from vlsft.runlog.record import StepRecord
 
 
@@ -19,7 +19,10 @@ class Tally:
     flops: float = 0.0
     seconds: float = 0.0
     data_wait_s: float = 0.0
-    extras: dict[str, float] = field(default_factory=dict)
+    grad_norm: float | None = None  # this and the next two are the last step's
+    learning_rate: float = 0.0
+    memory_readings: dict[str, float] = field(default_factory=dict)
+    extra_sums: dict[str, float] = field(default_factory=dict)
     dataset_loss_sums: dict[str, float] = field(default_factory=dict)
     dataset_label_tokens: dict[str, int] = field(default_factory=dict)
 
@@ -33,12 +36,15 @@ class Tally:
         self.flops += record.flops
         self.seconds += record.seconds
         self.data_wait_s += record.data_wait_s
+        self.grad_norm, self.learning_rate = number(record.grad_norm), record.learning_rate
+        self.memory_readings = {key: value for key, value in record.extras.items() if key.startswith("memory/")}
         if not record.applied:
             return
         self.applied_steps += 1
         self.loss_sum += record.loss
         for key, value in record.extras.items():
-            self.extras[key] = self.extras.get(key, 0.0) + value
+            if key not in self.memory_readings:
+                self.extra_sums[key] = self.extra_sums.get(key, 0.0) + value
         for sample in record.samples:
             name = sample.dataset
             self.dataset_loss_sums[name] = self.dataset_loss_sums.get(name, 0.0) + sample.loss_sum
@@ -48,12 +54,8 @@ class Tally:
     def loss(self) -> float:
         return ratio(self.loss_sum, self.applied_steps)
 
-    def extra_keys(self, last: StepRecord) -> Line:
-        """Memory readings are the last step's. The others are means, like the loss."""
-        return {
-            key: value if key.startswith("memory/") or key not in self.extras else self.extras[key] / self.applied_steps
-            for key, value in last.extras.items()
-        }
+    def extra_keys(self) -> Line:
+        return {key: total / self.applied_steps for key, total in self.extra_sums.items()} | self.memory_readings
 
     def dataset_keys(self) -> Line:
         keys: Line = {}

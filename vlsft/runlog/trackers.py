@@ -15,6 +15,8 @@ from vlsft.runlog.lines import Line, number
 if TYPE_CHECKING:
     from vlsft.options.sft import SftOptions
 
+WAIT_S = 60  # by default wandb waits for ever, for a key at the start and for the network at the end
+
 
 class Tracker(Protocol):
     def log(self, scalars: dict[str, float], step: int) -> None: ...
@@ -51,7 +53,7 @@ class WeightsAndBiases:
             resume="allow",
             dir=os.environ.get("WANDB_DIR", folder),
             config={key: value for key, value in options.model_dump(mode="json").items() if not key.endswith("_token")},
-            settings=wandb.Settings(console="off"),
+            settings=wandb.Settings(console="off", login_timeout=WAIT_S, init_timeout=WAIT_S, finish_timeout=WAIT_S),
         )
         # wandb's own step only rises, so it would drop the steps that a resumed run repeats.
         self._run.define_metric("*", step_metric="train/global_step")

@@ -63,7 +63,6 @@ class RunLog:
         self._peak_memory: float = state.get("peak_memory", 0.0)
         self._total = Tally(**state.get("total", {}))
         self._unlogged = Tally(**state.get("unlogged", {}))
-        self._last: StepRecord | None = None
         self._spikes = {metric: SpikeDetector(metric, state.get(f"recent_{metric}", ())) for metric in THRESHOLDS}
         self._table = StepTable(max_steps, tokens_seen=self._total.tokens - self._unlogged.tokens)
         self._rows = 0
@@ -102,14 +101,14 @@ class RunLog:
         marks = self._marks(record)
         if marks:
             self._log_steps()  # so that the marked step has a line to itself
-        self._last, self._step, self._epoch = record, record.step, record.epoch
+        self._step, self._epoch = record.step, record.epoch
         self._peak_memory = max(self._peak_memory, record.memory_gib)
         self._total.add(record)
         self._unlogged.add(record)
         self._bar.update()
         first = record.step == 1 and self._options.logging_first_step
         if marks or first or record.step % self._options.logging_steps == 0 or record.step == self._max_steps:
-            self._log_steps(marks)
+            self._log_steps(marks, record.loss if marks else None)
 
     def evaluation(self, metrics: Mapping[str, float], step: int, epoch: float) -> None:
         scores = {key: _as_transformers_rounds(key, value) for key, value in metrics.items()}
@@ -164,20 +163,20 @@ class RunLog:
             return {}
         return {"spike": spiking, "worst_samples": [sample.id for sample in _worst(record.samples, WORST_SAMPLES)]}
 
-    def _log_steps(self, marks: Line | None = None) -> None:
-        steps, last = self._unlogged, self._last
-        if not steps.steps or last is None:
+    def _log_steps(self, marks: Line | None = None, marked_loss: float | None = None) -> None:
+        steps = self._unlogged
+        if not steps.steps:
             return
         self._unlogged = Tally()
         entry = {
-            "loss": steps.loss if last.applied else last.loss,
+            "loss": steps.loss if marked_loss is None else marked_loss,
             "token_acc": ratio(steps.correct_tokens, steps.label_tokens),
-            "grad_norm": last.grad_norm,
-            "learning_rate": last.learning_rate,
+            "grad_norm": steps.grad_norm,
+            "learning_rate": steps.learning_rate,
             MEMORY: round(self._peak_memory, 2),
-            SPEED: round(ratio(last.step, self._elapsed()), 6),
-            "epoch": last.epoch,
-            "step": last.step,
+            SPEED: round(ratio(self._step, self._elapsed()), 6),
+            "epoch": self._epoch,
+            "step": self._step,
         }
         device_seconds = steps.seconds * self._ranks
         several_datasets = len(self._options.dataset) > 1 or len(self._total.dataset_label_tokens) > 1
@@ -188,7 +187,7 @@ class RunLog:
             TOKEN_RATE: round(ratio(steps.tokens, device_seconds), 2),
             "mfu": ratio(steps.flops, device_seconds * (self._peak_flops or 0)),
             "data_wait_s": round(steps.data_wait_s, 4),
-            **steps.extra_keys(last),
+            **steps.extra_keys(),
             **(steps.dataset_keys() if several_datasets else {}),
             **(marks or {}),
         }
