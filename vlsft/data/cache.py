@@ -1,13 +1,24 @@
 """The cache folder. Nothing in it is needed: an entry that is missing or damaged is made again."""
 
 import contextlib
+import functools
 import hashlib
 import os
+import stat
+import time
 import uuid
+import zlib
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-import orjson
+import msgspec
+import PIL
+
+T = TypeVar("T")
+
+# File clocks tick coarsely, so a file changed this recently could change again and keep its times.
+SETTLE_S = 0.03
+_SETTLE_S_WITH_WHOLE_SECONDS = 2.0
 
 
 def cache_folder() -> Path:
@@ -31,21 +42,53 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _entry(kind: str, key: str) -> Path:
-    return cache_folder() / kind / digest(os.fsencode(key))
-
-
-def recall(kind: str, key: str) -> Any:
-    """What `remember` stored, or None."""
+def stamp_of(path: str) -> str | None:
+    """Differs after any write to the file, even one that restores its modification time. None if it is no file."""
     try:
-        checksum, _, content = _entry(kind, key).read_bytes().partition(b"\n")
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    if time.time() - status.st_ctime < (SETTLE_S if status.st_ctime_ns % 10**9 else _SETTLE_S_WITH_WHOLE_SECONDS):
+        return f"fresh {os.urandom(8).hex()}"
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+@functools.cache
+def _code_digest() -> bytes:
+    """Of everything that turns files into samples, so that an upgrade or an edit empties the cache."""
+    package = Path(__file__).parents[1]
+    sources = (("data", "*.py"), ("gui", "*.py"), ("data_templates", "*.yaml"))
+    files = sorted(file for folder, pattern in sources for file in (package / folder).rglob(pattern))
+    return digest(b"\0".join([PIL.__version__.encode(), *(file.read_bytes() for file in files)])).encode()
+
+
+def _entry(kind: str, key: str) -> Path:
+    return cache_folder() / kind / digest(key.encode(errors="surrogatepass"))
+
+
+def _seal(content: bytes | memoryview) -> bytes:
+    return _code_digest() + b"%08x" % zlib.crc32(content)
+
+
+def recall(kind: str, key: str, shape: type[T]) -> T | None:
+    """What `remember` stored, if it is whole and this same code wrote it."""
+    try:
+        entry = memoryview(_entry(kind, key).read_bytes())
     except OSError:
         return None
-    return orjson.loads(content) if checksum == digest(content).encode() else None
+    content = entry[len(_seal(b"")) :]
+    if entry[: len(_seal(b""))] != _seal(content):
+        return None
+    try:
+        return msgspec.msgpack.decode(content, type=shape)
+    except msgspec.MsgspecError:
+        return None
 
 
-def remember(kind: str, key: str, value: Any) -> None:
-    # A read-only or full cache, or a file name that JSON cannot hold, only costs time at the next start.
-    with contextlib.suppress(OSError, orjson.JSONEncodeError):
-        content = orjson.dumps(value)
-        write_whole(_entry(kind, key), digest(content).encode() + b"\n" + content)
+def remember(kind: str, key: str, value: object) -> None:
+    # A read-only or full cache, or a value that MessagePack cannot hold, only costs time at the next start.
+    with contextlib.suppress(OSError, UnicodeEncodeError, OverflowError):
+        content = msgspec.msgpack.encode(value)
+        write_whole(_entry(kind, key), _seal(content) + content)

@@ -1,58 +1,50 @@
 """Checked pictures: each file is read once, and embedded or downloaded ones become files in the cache."""
 
-import contextlib
-import http.client
 import io
-import os
-import stat
 import time
-import urllib.request
-from typing import Any
 
-from vlsft import __version__
-from vlsft.data.cache import cache_folder, digest, recall, remember, write_whole
-from vlsft.data.pictures import MAX_PICTURE_BYTES, BadPicture, inspect, probe
+from vlsft.data.cache import SETTLE_S, cache_folder, digest, recall, remember, stamp_of, write_whole
+from vlsft.data.pictures import MAX_PICTURE_BYTES, BadPicture, UnreadableImage, inspect, probe
 from vlsft.data.sample import Screenshot
 from vlsft.errors import UserError
 from vlsft.gui.geometry import Size
 
 DOWNLOAD_TIMEOUT_S = 30
-# File clocks tick coarsely, so a file this fresh could change again and keep its times.
-SETTLE_NS = 2 * 10**9
+
+_Check = tuple[str, Size, str]  # stamp, size, fingerprint
 
 
 class MissingImage(ValueError):
     pass
 
 
-def stamp_of(path: str) -> str | None:
-    """Differs after any write to the file, even one that restores its modification time. None if it is no file."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    if not stat.S_ISREG(status.st_mode):
-        return None
-    if time.time_ns() - status.st_ctime_ns < SETTLE_NS:
-        return f"fresh {os.urandom(8).hex()}"
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
 class ImageStore:
     """With a `key`, checks are kept between runs, and each holds for as long as its file's stamp."""
 
     def __init__(self, key: str | None = None) -> None:
-        self._key = key and f"{__version__} {key}"
-        self._earlier: dict[str, list[Any]] = (recall("images", self._key) or {}) if self._key else {}
-        self._checks: dict[str, list[Any]] = {}
+        self._key = key
+        self._earlier = (key and recall("images", key, dict[str, _Check])) or {}
+        self._checks: dict[str, _Check] = {}
         self._seen: dict[str, Screenshot | ValueError] = {}
+        self._stamps: dict[str, str | None] = {}
+        self._spooled: list[str] = []
+        self._volatile = False
 
     def knows(self, source: str) -> bool:
         return source in self._seen or source in self._earlier
 
-    def save(self) -> None:
+    def watch(self, path: str) -> str | None:
+        if path not in self._stamps:
+            self._stamps[path] = stamp_of(path)
+        return self._stamps[path]
+
+    def save(self) -> dict[str, str | None] | None:
+        """Returns the stamp of every file that was looked at, or None if the same files may give another result."""
         if self._key and self._checks != self._earlier:
             remember("images", self._key, self._checks)
+        if self._spooled:
+            time.sleep(SETTLE_S)
+        return None if self._volatile else self._stamps | {path: stamp_of(path) for path in self._spooled}
 
     def get(self, source: str) -> Screenshot:
         """The picture at a path or URL. Raises ValueError with the cause."""
@@ -60,6 +52,7 @@ class ImageStore:
             try:
                 self._seen[source] = self._download(source) if is_url(source) else self._check(source)
             except ValueError as error:
+                self._volatile |= isinstance(error, UnreadableImage)
                 self._seen[source] = type(error)(str(error))  # without the traceback, which holds the file's bytes
         found = self._seen[source]
         if isinstance(found, ValueError):
@@ -67,42 +60,49 @@ class ImageStore:
         return found
 
     def _check(self, path: str) -> Screenshot:
-        if (stamp := stamp_of(path)) is None:
-            raise MissingImage(f"image {path} is missing")
+        if (stamp := self.watch(path)) is None:
+            raise MissingImage(f"image {path[:300]} is missing")
         check = self._earlier.get(path)
         if check is None or check[0] != stamp:
             screenshot = probe(path)
-            check = [stamp, *screenshot.size, screenshot.fingerprint]
+            check = (stamp, screenshot.size, screenshot.fingerprint)
         self._checks[path] = check
-        return Screenshot(path, Size(check[1], check[2]), check[3])
+        return Screenshot(path, check[1], check[2])
 
     def spool(self, content: bytes, name: str = "the embedded image") -> Screenshot:
         path = cache_folder() / "pictures" / (content_name := digest(content))[:2] / content_name
-        if str(path) in self._seen:
-            return self.get(str(path))
+        if isinstance(known := self._seen.get(str(path)), Screenshot):
+            return known
         try:
             screenshot = Screenshot(str(path), *inspect(io.BytesIO(content)))
+            if not path.is_file() or path.read_bytes() != content:
+                write_whole(path, content)
         except BadPicture as cause:
             raise ValueError(f"{name} {cause}") from None
-        with contextlib.suppress(OSError):
-            if path.read_bytes() == content:
-                return self._seen.setdefault(str(path), screenshot)
-        try:
-            write_whole(path, content)
         except OSError as error:
             raise UserError(
                 f"Embedded images are unpacked into {cache_folder()}, which cannot be written: {error.strerror}. "
                 "Set VLSFT_CACHE to a folder with room."
             ) from None
-        return self._seen.setdefault(str(path), screenshot)
+        self._seen[screenshot.path] = screenshot
+        self._spooled.append(screenshot.path)
+        return screenshot
 
     def _download(self, url: str) -> Screenshot:
+        import requests
+
+        self._volatile = True
+        content = bytearray()
         try:
-            with urllib.request.urlopen(url, timeout=DOWNLOAD_TIMEOUT_S) as response:
-                content = response.read(MAX_PICTURE_BYTES + 1)
-        except (OSError, http.client.HTTPException) as error:
+            with requests.get(url, timeout=DOWNLOAD_TIMEOUT_S, stream=True) as response:
+                response.raise_for_status()
+                for chunk in response.iter_content(2**20):
+                    content += chunk
+                    if len(content) > MAX_PICTURE_BYTES:
+                        break
+        except requests.RequestException as error:
             raise ValueError(f"image {url} cannot be downloaded: {error}") from None
-        return self.spool(content, f"image {url}")
+        return self.spool(bytes(content), f"image {url}")
 
 
 def is_url(source: str) -> bool:

@@ -33,9 +33,6 @@ class _Rule(NamedTuple):
     def apply(self, written: str) -> str | None:
         return os.path.join(self.base, written[len(self.prefix) :]) if written.startswith(self.prefix) else None
 
-    def finds(self, written: str) -> bool:
-        return (path := self.apply(written)) is not None and os.path.isfile(path)
-
     def __str__(self) -> str:
         return f"{self.prefix} is replaced by {self.base}" if self.prefix else f"paths are relative to {self.base}"
 
@@ -86,6 +83,10 @@ class ImageFinder:
                 raise
             return Screenshot(source, size)
 
+    def watch(self, path: str | Path) -> bool:
+        """Whether this is a file. Ask before reading one beside the data, so that the cache notices when it changes."""
+        return self._store.watch(os.fspath(path)) is not None
+
     def prefetch(self, values: Iterable[Any], folders: Sequence[str] = ()) -> None:
         """Check many files at once, since most of the time on a cold or remote disk is waiting."""
         sources = []
@@ -124,19 +125,15 @@ class ImageFinder:
                 f"image {written[:300]} is missing: it is not under {where}the data file's folder, its parents or "
                 "the working folder (--image_root names the folder of the images)"
             )
-        return os.path.normpath(rule.apply(written) or written) if absolute else self._relative(rule, written)
-
-    @staticmethod
-    def _relative(rule: _Rule, written: str) -> str:
-        if (path := rule.apply(written)) is None:
+        if (path := rule.apply(written)) is None and not absolute:
             raise MissingImage(f"image {written[:300]} is missing: in this file, {rule}")
-        return path
+        return path or written
 
     def _choose(self, paths: list[str], folders: Sequence[str]) -> None:
         """The rule that finds the most of `paths`, and of those the nearest."""
         best = 0
         for rule in dict.fromkeys(rule for path in paths for rule in self._candidates(path, folders)):
-            if (found := sum(map(rule.finds, paths))) > best:
+            if (found := sum(self.watch(path) for path in map(rule.apply, paths) if path)) > best:
                 best, self._rules[_is_absolute(paths[0])] = found, rule
             if best == len(paths):
                 return

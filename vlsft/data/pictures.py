@@ -1,5 +1,6 @@
 """Picture files: a quick check before training, and upright RGB pixels when their step comes."""
 
+import errno
 import io
 import os
 import struct
@@ -39,13 +40,17 @@ class BadPicture(Exception):
     """The cause, worded to follow the picture's name."""
 
 
+class UnreadableImage(ValueError):
+    """The fault may lie with the disk, and pass."""
+
+
 def probe(path: str | os.PathLike[str]) -> Screenshot:
     """Check a picture file without keeping its pixels. Raises ValueError with the cause."""
     try:
         with open(path, "rb") as stream:
             return Screenshot(os.fspath(path), *inspect(stream))
     except OSError as error:
-        raise ValueError(f"image {path} cannot be read: {error.strerror}") from None
+        raise UnreadableImage(f"image {path} cannot be read: {error.strerror}") from None
     except BadPicture as cause:
         raise ValueError(f"image {path} {cause}") from None
 
@@ -70,6 +75,8 @@ def inspect(stream: BinaryIO) -> tuple[Size, str]:
         elif small:
             _open(stream).verify()
     except _DAMAGE as error:
+        if getattr(error, "errno", None) == errno.EIO:
+            raise
         raise BadPicture(f"is truncated or damaged ({error})") from None
     stream.seek(0)
     # A PNG ends in a checksum of all its pixels, and a change inside a JPEG shifts the bits that follow.

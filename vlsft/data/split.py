@@ -1,0 +1,65 @@
+"""Groups of samples that must stay together, and the validation split."""
+
+import dataclasses
+import hashlib
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+from vlsft.data.sample import Sample
+
+
+def join_groups(samples: Sequence[Sample], links: Iterable[Iterable[Hashable]]) -> list[Sample]:
+    """Samples that share any of their `links` get one group, the first among them."""
+    leader: dict[str, str] = {}
+    order: dict[str, int] = {}
+    first_holder: dict[Hashable, str] = {}
+
+    def root(group: str) -> str:
+        while leader[group] != group:
+            leader[group] = leader[leader[group]]
+            group = leader[group]
+        return group
+
+    for sample, keys in zip(samples, links, strict=True):
+        leader.setdefault(sample.group, sample.group)
+        order.setdefault(sample.group, len(order))
+        for key in keys:
+            if (holder := first_holder.setdefault(key, sample.group)) != sample.group:
+                first, second = sorted((root(holder), root(sample.group)), key=order.__getitem__)
+                leader[second] = first
+    return [
+        sample if (group := root(sample.group)) == sample.group else dataclasses.replace(sample, group=group)
+        for sample in samples
+    ]
+
+
+def seeded_rank(seed: int, name: str) -> bytes:
+    """A sort key that shuffles alike on every rank, machine and Python."""
+    return hashlib.blake2b(f"{seed} {name}".encode(errors="surrogatepass"), digest_size=8).digest()
+
+
+def split_samples(samples: Sequence[Sample], ratio: float, seed: int) -> tuple[list[Sample], list[Sample]]:
+    """Hold out whole groups, about `ratio` of each dataset. Both sides keep their order.
+
+    A dataset gives nothing where its share is under one sample, or where it is a single group.
+    """
+    sizes = Counter(sample.group for sample in samples)
+    members: dict[str, Counter[str]] = {}
+    for sample in samples:
+        members.setdefault(sample.dataset, Counter())[sample.group] += 1
+    held: set[str] = set()
+    for groups in members.values():
+        wanted = int(groups.total() * ratio + 1e-9)  # 100 * 0.29 is just under 29
+        missing = wanted - sum(count for group, count in groups.items() if group in held)
+        free = sorted((group for group in groups if group not in held), key=lambda group: seeded_rank(seed, group))
+        if missing <= 0 or len(free) < 2:
+            continue
+        chosen = []
+        for group in free:
+            if sizes[group] <= missing and len(chosen) < len(free) - 1:
+                chosen.append(group)
+                missing -= groups[group]
+        if missing == wanted:  # every group is larger than the share
+            chosen.append(min(free, key=sizes.__getitem__))
+        held.update(chosen)
+    return [s for s in samples if s.group not in held], [s for s in samples if s.group in held]
