@@ -51,17 +51,14 @@ class TrainingData:
 
 def open_model(options: Any) -> tuple[Encoder, Convention]:
     """`options` holds ModelOptions and DataOptions. Flags win over the checkpoint's record, and that over defaults."""
-    adapters = [str(adapter) for adapter in options.adapters]
-    if not options.model and not adapters:
-        raise UserError("--model is missing: name a model folder, a checkpoint or a hub model")
-    spec = read_spec(str(options.model or adapters[0]), options.model_revision)
-    folders = [*map(find_folder, reversed(adapters)), spec.adapter, spec.folder]
-    saved = next(filter(None, (Convention.load(folder) for folder in folders if folder)), None)
-    convention = choose_convention(options, saved or Convention(frame=spec.frame), spec.frame)
-    most = options.max_pixels or convention.max_pixels
-    least = options.min_pixels or (convention.min_pixels and min(convention.min_pixels, most or convention.min_pixels))
-    encoder = Encoder(spec, least, most)
-    return encoder, dataclasses.replace(convention, **encoder.limits._asdict())
+    spec = read_spec(options.model_source(), options.model_revision)
+    folders = [*map(find_folder, reversed(options.adapters)), spec.adapter, spec.folder]
+    saved = next(filter(None, (Convention.load(folder) for folder in folders if folder)), Convention(frame=spec.frame))
+    limits = spec.limits(saved.min_pixels, saved.max_pixels).changed(*options.pixel_limits(spec.token_side**2))
+    convention = dataclasses.replace(
+        choose_convention(options, saved, spec.frame), min_pixels=limits.min_pixels, max_pixels=limits.max_pixels
+    )
+    return Encoder(spec, *limits), convention
 
 
 def choose_convention(options: DataOptions, fallback: Convention, model_frame: Frame) -> Convention:

@@ -25,6 +25,14 @@ class PixelLimits(NamedTuple):
     min_pixels: int
     max_pixels: int
 
+    def changed(self, min_pixels: int | None, max_pixels: int | None) -> "PixelLimits":
+        """A limit that is not given stays, unless it would cross the one that is."""
+        most = max_pixels or max(self.max_pixels, min_pixels or 0)
+        least = min_pixels or min(self.min_pixels, most)
+        if least > most:
+            raise UserError(f"--min_pixels {least} is above --max_pixels {most}")
+        return PixelLimits(least, most)
+
 
 class ModelSpec(ABC):
     model_type: ClassVar[str]
@@ -50,6 +58,11 @@ class ModelSpec(ABC):
         ends = files.read_json(folder / "generation_config.json").get("eos_token_id", text_config.get("eos_token_id"))
         self.stop_token_ids: tuple[int, ...] = () if ends is None else tuple(np.atleast_1d(ends).tolist())
         self.own_limits = self.read_limits()
+
+    @property
+    @abstractmethod
+    def token_side(self) -> int:
+        """One image token stands for a square of so many pixels a side."""
 
     @abstractmethod
     def read_limits(self) -> PixelLimits:
@@ -78,12 +91,7 @@ class ModelSpec(ABC):
         return Tokenizer.from_file(str(path))
 
     def limits(self, min_pixels: int | None = None, max_pixels: int | None = None) -> PixelLimits:
-        """The given limits, completed by the model's own, which give way to them."""
-        most = max_pixels or max(self.own_limits.max_pixels, min_pixels or 0)
-        least = min_pixels or min(self.own_limits.min_pixels, most)
-        if least > most:
-            raise UserError(f"--min_pixels {least} is above --max_pixels {most}")
-        return PixelLimits(least, most)
+        return self.own_limits.changed(min_pixels, max_pixels)
 
     def fetch_weights(self) -> Path:
         """`folder`, with the weights in it. A hub model's come from the commit that its config came from."""

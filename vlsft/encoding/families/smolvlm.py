@@ -61,6 +61,10 @@ class SmolVLM(ModelSpec):
     def tile_side(self) -> int:
         return self.config["vision_config"]["image_size"]
 
+    @property
+    def token_side(self) -> int:
+        return self.config["vision_config"]["patch_size"] * self.config["scale_factor"]
+
     def read_limits(self) -> PixelLimits:
         splits = self.image_config.get("do_image_splitting", True)
         edge = self.image_config["size"]["longest_edge"] if splits else self.tile_side
@@ -83,7 +87,7 @@ class SmolVLM(ModelSpec):
         return min(max(edge // self.tile_side, 1), _MAX_TILES_A_SIDE) * self.tile_side
 
     def image_layout(self, size: Size) -> list[str | int]:
-        tokens = (self.tile_side // self.config["vision_config"]["patch_size"] // self.config["scale_factor"]) ** 2
+        tokens = (self.tile_side // self.token_side) ** 2
         columns, rows = (side // self.tile_side for side in size)
         layout: list[str | int] = []
         if rows * columns > 1:
