@@ -34,16 +34,13 @@ def parse_options(cls: type[OptionsT], argv: Sequence[str], prog: str = "vlsft")
         notes += filter(None, [cls.foreign_flags[name].apply(setting.label, setting.value)])
     options = _validate(cls, environment | settings)
     if "max_pixels" in environment and "max_pixels" in settings:
-        options = _with_lower_limit(options, _validate(cls, environment | settings | _only(environment)), notes)
+        by_variable = _validate(cls, environment | settings | {"max_pixels": environment["max_pixels"]})
+        options = _with_lower_limit(options, by_variable, notes)
     # Under torchrun the launcher has said these already.
     if "VLSFT_LAUNCH" not in os.environ:
         for note in notes:
             say(note)
     return options
-
-
-def _only(environment: dict[str, Setting]) -> dict[str, Setting]:
-    return {"max_pixels": environment["max_pixels"]}
 
 
 def _with_lower_limit(by_flag: OptionsT, by_variable: OptionsT, notes: list[str]) -> OptionsT:
