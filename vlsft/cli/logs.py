@@ -9,10 +9,7 @@ from vlsft.options.logs import logs_parser
 
 
 def run(argv: list[str]) -> int:
-    try:
-        arguments = logs_parser().parse_args(argv)
-    except SystemExit:  # after --help
-        return 0
+    arguments = logs_parser().parse_args(argv)
     try:
         {"tail": _tail, "summary": _summary, "plot": _plot, "compare": _compare}[arguments.command](arguments)
     except OSError as error:

@@ -18,6 +18,7 @@ _MOST_POINTS = 2000
 _SMOOTHED_FROM = 50
 _NOISY = ("loss", "token_acc", "grad_norm", TOKEN_RATE)
 _MOST_SPIKES = 200
+_ROUND_STEPS = (1, 2, 5, 10)
 
 
 def draw(runs: Sequence[Run], output: Path) -> None:
@@ -90,14 +91,14 @@ def _dress(axes: Axes, key: str, title: str, columns: list[Column], bottom_row: 
         axes.text(0.5, 0.5, "not logged", ha="center", color="grey", transform=axes.transAxes)
         return
     axes.grid(alpha=0.25)
-    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=_ROUND_STEPS, integer=True))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
     if key in ("loss", "grad_norm") and 0 < values.min() < values.max() / 30:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(numticks=6))
         axes.yaxis.set_minor_locator(NullLocator())
     else:
-        axes.yaxis.set_major_locator(MaxNLocator(4))
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=_ROUND_STEPS))
         if key not in ("loss", "token_acc"):
             axes.set_ylim(0, values.max() * 1.08 or 1)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))

@@ -36,7 +36,8 @@ def _patience(run: Run) -> float:
     times = [time for line in run.recent_lines if (time := parse_time(line.get("elapsed_time"))) is not None]
     gaps = [after - before for before, after in pairwise(times)] or [0]
     evaluations = [seconds for _, seconds in run.evaluated("eval_runtime")]
-    usual = median(gaps)
+    usual: float = median(gaps)
     if run.steps == 1 and times:  # the first step is logged at once, and the next after --logging_steps
-        usual = times[-1] * (number((read_run_options(run.path) or {}).get("logging_steps")) or 1)
+        interval = number((read_run_options(run.path) or {}).get("logging_steps")) or 1
+        usual = times[-1] * (interval if interval >= 1 else interval * (run.max_steps or 1))
     return max(LEAST_PATIENCE_S, 10 * usual, 3 * max(gaps), 3 * max(evaluations, default=0))

@@ -1,19 +1,15 @@
 """TensorBoard and Weights & Biases. They get copies of the log's numbers, and cannot stop a run."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from vlsft.console import say
+from vlsft.options.sft import SftOptions
 from vlsft.runlog.lines import Line, number
-
-if TYPE_CHECKING:
-    from vlsft.options.sft import SftOptions
 
 WAIT_S = 60  # by default wandb waits for ever, for a key at the start and for the network at the end
 
@@ -72,11 +68,8 @@ class Trackers:
     def __init__(self, folder: Path, options: SftOptions, run_id: str, first_step: int) -> None:
         self._working: dict[str, Tracker] = {}
         for name in dict.fromkeys(options.report_to):
-            if name in KINDS:
-                with self._dropped_on_failure(name):
-                    self._working[name] = KINDS[name](folder, options, run_id, first_step)
-            elif name != "none":
-                say(f"Not reporting to {name}: the trackers are {' and '.join(KINDS)}.")
+            with self._dropped_on_failure(name):
+                self._working[name] = KINDS[name](folder, options, run_id, first_step)
 
     def log(self, values: Line, step: int) -> None:
         if not self._working:

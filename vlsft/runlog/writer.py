@@ -1,7 +1,5 @@
 """The record of a run in progress: logging.jsonl, the terminal, the trackers and the final plots."""
 
-from __future__ import annotations
-
 import heapq
 import math
 import time
@@ -11,12 +9,14 @@ from contextlib import ExitStack, suppress
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from tqdm import tqdm
 
 from vlsft.console import say
 from vlsft.errors import RunError
+from vlsft.options.sft import SftOptions
+from vlsft.options.sft_parts import steps_in
 from vlsft.runlog.lines import LOG_NAME, MEMORY, SPEED, TOKEN_RATE, Line, line_of, ratio, rounded, strict
 from vlsft.runlog.liveness import marked_alive
 from vlsft.runlog.logfile import LogFile
@@ -25,9 +25,6 @@ from vlsft.runlog.spikes import THRESHOLDS, SpikeDetector
 from vlsft.runlog.table import HEADER, StepTable
 from vlsft.runlog.tally import Tally
 from vlsft.runlog.trackers import Trackers
-
-if TYPE_CHECKING:
-    from vlsft.options.sft import SftOptions
 
 WORST_SAMPLES = 5
 ROWS_PER_HEADER = 40
@@ -54,6 +51,7 @@ class RunLog:
         self.history = list(history)
         self._folder, self._options, self._clock = folder, options, clock
         self._max_steps, self._ranks, self._peak_flops = max_steps, ranks, peak_flops
+        self._interval = steps_in(options.logging_steps, max_steps)
         state = deepcopy(resumed or {})
         self._resuming = bool(state)
         self._run_id: str = state.get("run_id") or uuid.uuid4().hex[:12]
@@ -80,8 +78,9 @@ class RunLog:
                     self._table.observe(entry)
             self._trackers = Trackers(self._folder, self._options, self._run_id, self._step + 1)
             stack.push(lambda kind, *_: self._trackers.close(failed=kind is not None))
-            self._bar = stack.enter_context(  # disable=None: no bar in a file or a pipe
-                tqdm(desc="Train", total=self._max_steps, initial=self._step, dynamic_ncols=True, disable=None)
+            hidden = self._options.disable_tqdm or None  # None hides it in a file or a pipe
+            self._bar = stack.enter_context(
+                tqdm(desc="Train", total=self._max_steps, initial=self._step, dynamic_ncols=True, disable=hidden)
             )
             self._resources = stack.pop_all()
         self._started = self._clock()
@@ -107,7 +106,7 @@ class RunLog:
         self._unlogged.add(record)
         self._bar.update()
         first = record.step == 1 and self._options.logging_first_step
-        if marks or first or record.step % self._options.logging_steps == 0 or record.step == self._max_steps:
+        if marks or first or record.step % self._interval == 0 or record.step == self._max_steps:
             self._log_steps(marks, record.loss if marks else None)
 
     def evaluation(self, metrics: Mapping[str, float], step: int, epoch: float) -> None:

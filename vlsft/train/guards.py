@@ -1,16 +1,12 @@
 """Reasons to stop a run early. Every rank sees the same records, so all reach the same verdict."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from vlsft.options.sft import SftOptions
 from vlsft.runlog.record import StepRecord
 from vlsft.runlog.spikes import RecentValues
-
-if TYPE_CHECKING:
-    from vlsft.options.sft import SftOptions
 
 CALM_WINDOW = 32
 PLATEAU_WINDOW = 64
