@@ -153,16 +153,23 @@ def test_a_resaved_or_damaged_log_keeps_its_good_lines(tmp_path, capsys):
         ("a.jsonl", "step,loss\n1,2\n", "not a training log"),
         ("a.jsonl", "[" * 100_000, "nested too deeply"),
         ("a.jsonl", '{"step": 4, "loss": "low"}\n', "step 4: \"loss\" is 'low', not a number"),
+        ("a.jsonl", '{"step": 1, "loss": 1}\r{"step": 2, "loss": 1}\r', "one JSON object a line"),
         ("args.json", '{"model": "m"}', 'no "log_history"'),
         ("state.json", '{"log_history": [{"loss": 1}]}', "log_history[0]: it has no step"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_file_that_is_no_log_is_refused_with_the_cause(logs, tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     message = logs("summary", tmp_path / name, status=2)
     assert cause in message
     assert name in message
+
+
+def test_numbers_respelled_by_an_export_are_read(logs, tmp_path):
+    write(tmp_path, [{"step": 2.0, "loss": "0.5"}, {"step": "2", "eval_loss": "0.25"}])
+    summary = logs("summary", tmp_path, "--json")
+    assert (summary["steps"], summary["final_loss"], summary["best_eval_loss"]) == (2, 0.5, 0.25)
 
 
 def test_bad_arguments_are_refused(logs, tmp_path):

@@ -241,9 +241,9 @@ class LoggingOptions(Options):
 class GuardOptions(Options):
     max_skipped_steps: int = flag(5, "Stop after this many non-finite steps in a row.", gt=0)
     stop_spike_size: float | None = flag(None, "Stop when the loss stays at this multiple of its recent level.", gt=1)
-    stop_spike_steps: int = flag(24, "How many steps such a spike may last.", gt=0)
+    stop_spike_steps: int = flag(24, "Stop at this many such steps in a row.", gt=0)
     stop_plateau_change: float | None = flag(None, "Stop when the loss falls by less than this share.", gt=0, lt=1)
-    stop_plateau_steps: int = flag(100, "The window over which that fall is measured.", gt=1)
+    stop_plateau_steps: int = flag(100, "How many steps the loss may go without such a fall.", gt=1)
     stop_expected_loss: Annotated[tuple[float, float, float] | None, BeforeValidator(_spread)] = flag(
         None, "SCALE EXPONENT OFFSET: stop when the loss is above offset + scale * step ** exponent."
     )

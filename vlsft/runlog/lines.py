@@ -5,6 +5,7 @@ import math
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 Line = dict[str, Any]
@@ -37,7 +38,10 @@ def parse_time(text: object) -> int | None:
 
 
 def number(value: object) -> float | None:
-    """A finite number, or None for anything else."""
+    """A finite number, in quotes or not, or None for anything else."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
     return value if isinstance(value, (int, float)) and abs(value) <= sys.float_info.max else None
 
 
@@ -71,7 +75,7 @@ def encode(line: Mapping[str, Any]) -> bytes:
 
 def step_of(line: Mapping[str, Any]) -> int:
     """The step of a line or a history entry. ValueError where it has none."""
-    step = str(line.get(POSITION) or line.get("step")).partition("/")[0]
+    step = str(line.get(POSITION) or line.get("step")).partition("/")[0].removesuffix(".0")
     if not step.isdecimal() or len(step) > _STEP_DIGITS:
         raise ValueError(f'it has no step: expected "{POSITION}" or "step"')
     return int(step)

@@ -58,6 +58,10 @@ def parse_line(raw: bytes) -> tuple[int | None, Line]:
     return None if is_summary(line) else step_of(line), line
 
 
+def _holds_more(error: ValueError) -> bool:
+    return isinstance(error, json.JSONDecodeError) and error.msg == "Extra data"
+
+
 def read_trainer_state(path: Path) -> Line | None:
     """The file as a trainer_state.json, or None where it is a log of lines."""
     if path.suffix.lower() != ".json":
@@ -65,7 +69,7 @@ def read_trainer_state(path: Path) -> Line | None:
     try:
         state = parse_json(path.read_bytes())
     except ValueError as error:
-        if isinstance(error, json.JSONDecodeError) and error.msg == "Extra data":
+        if _holds_more(error):
             return None
         raise UserError(f"{path} is not a {STATE_NAME}: {error}.") from None
     history = state.get("log_history")
@@ -89,20 +93,20 @@ class Entries:
                 except ValueError as error:
                     raise UserError(f"{self.path}, log_history[{index}]: {error}.") from None
             return
-        damaged, first_fault, any_good = 0, "", False
+        damaged, first_fault, good = 0, "", 0
         with self.path.open("rb", buffering=_READ_BUFFER) as file:
             for line_number, raw in enumerate(file, 1):
                 try:
                     entry_at_step = parse_line(raw)
                 except ValueError as error:
-                    half_written = raw.startswith(b"{") and not raw.endswith(b"\n")
+                    half_written = raw.startswith(b"{") and not raw.endswith(b"\n") and not _holds_more(error)
                     if raw.strip() and not half_written:
                         damaged += 1
                         first_fault = first_fault or f"line {line_number}: {getattr(error, 'msg', error)}"
                     continue
-                any_good = True
+                good += 1
                 yield entry_at_step
-        if damaged and not any_good:
+        if damaged > good:
             raise UserError(f"{self.path} is not a training log of one JSON object a line ({first_fault}).")
         if damaged:
             say(f"{self.path}: passed over {damaged} unreadable line(s). The first is {first_fault}.")
