@@ -1,0 +1,4 @@
+description: LLaVA conversations, with one image or several.
+kind: chat
+keys: [conversations]
+when: image

@@ -1,0 +1,15 @@
+"""Dataset templates: YAML that says where a dataset keeps its screenshots, goals and actions."""
+
+from vlsft.data.templates.picking import NoTemplateFits, load_template, pick_template, records_folder, shipped_templates
+from vlsft.data.templates.reading import read_episodes
+from vlsft.data.templates.schema import Template
+
+__all__ = [
+    "NoTemplateFits",
+    "Template",
+    "load_template",
+    "pick_template",
+    "read_episodes",
+    "records_folder",
+    "shipped_templates",
+]
