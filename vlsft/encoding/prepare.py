@@ -61,14 +61,22 @@ def open_model(options: Any) -> tuple[Encoder, Convention]:
     return Encoder(spec, *limits), convention
 
 
+def open_for_training(options: Any) -> tuple[Encoder, Convention]:
+    """As `open_model`, but new answers get the model's own frame where the checkpoint recorded none."""
+    encoder, convention = open_model(options)
+    if convention.frame is None and options.coordinates != "as_written":
+        convention = dataclasses.replace(convention, frame=encoder.spec.frame)
+    return encoder, convention
+
+
 def choose_convention(options: DataOptions, fallback: Convention, model_frame: Frame) -> Convention:
     """`fallback`, with whatever the flags say instead."""
     wanted: Any = options.reply_coordinates or {"norm1000": "norm1000", "none": "resized"}.get(options.norm_bbox or "")
     if wanted is None:
-        wanted = "as_written" if options.coordinates == "as_written" else fallback.frame
+        wanted = None if options.coordinates == "as_written" else fallback.frame
     return dataclasses.replace(
         fallback,
-        frame={"model": model_frame, "as_written": None}.get(wanted, wanted),
+        frame=model_frame if wanted == "model" else wanted,
         dialect=options.dialect or fallback.dialect,
         prompt=fallback.prompt if options.prompt is None else load_prompt(options.prompt),
         system=fallback.system if options.system is None else options.system,
@@ -144,20 +152,18 @@ def prepare_samples(
     """As `examine_samples`, but bad rows stop the command unless --skip_bad_rows is given."""
     prepared = examine_samples(specs, options, encoder, convention, **needs)
     settle_problems(prepared.problems, len(prepared.samples), skip=options.skip_bad_rows)
-    _require_samples(prepared, specs)
+    require_samples(prepared, specs)
     return prepared
 
 
-def _require_samples(prepared: Prepared, specs: Sequence[str]) -> None:
+def require_samples(prepared: Prepared, specs: Sequence[str]) -> None:
     if not prepared.samples:
         settle_problems(prepared.problems, 0, skip=False)
         raise UserError(f"there are no samples in {', '.join(specs)}")
 
 
 def prepare_training(options: "SftOptions") -> TrainingData:
-    encoder, convention = open_model(options)
-    if convention.frame is None and "as_written" not in (options.coordinates, options.reply_coordinates):
-        convention = dataclasses.replace(convention, frame=encoder.spec.frame)  # the checkpoint recorded none
+    encoder, convention = open_for_training(options)
     data = examine_samples(options.dataset, options, encoder, convention)
     held = None
     if options.val_dataset:
@@ -165,10 +171,10 @@ def prepare_training(options: "SftOptions") -> TrainingData:
     skipped = data.problems + (held.problems if held else [])
     kept = len(data.samples) + (len(held.samples) if held else 0)
     settle_problems(skipped, kept if data.samples else 0, skip=options.skip_bad_rows)
-    _require_samples(data, options.dataset)
+    require_samples(data, options.dataset)
 
     if held:
-        _require_samples(held, options.val_dataset)
+        require_samples(held, options.val_dataset)
         train, lengths, held_samples = data.samples, data.lengths, held.samples
         _note_overlap(train, held_samples)
     else:
