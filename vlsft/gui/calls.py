@@ -121,6 +121,8 @@ def actions_of(calls: Iterable[Call], read: ReadPoint) -> tuple[Action, ...]:
 
 
 def _meaning(call: Call, read: ReadPoint) -> Iterator[Action]:
+    if call.verb in ("pyautogui.move", "pyautogui.drag"):
+        raise ParseError("a move by an offset has no point on the screen")
     verb = _plain(call.verb)
     if verb in _BUTTON_VERBS:
         yield Action(Kind.SYSTEM_BUTTON, button=_BUTTON_VERBS[verb])

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-LOOK_BACK = 72  # characters before a run that can mark it
+LOOK_BACK = 80  # characters before a run that can mark it
 
 
 class Place(NamedTuple):
@@ -53,7 +53,9 @@ _TYPED = re.compile(
 
 _OPEN = r"""[\s(\["'\\]*+"""
 _POINT_WORD = r"(?:coord(?:inate)?s?|points?|b?box(?:es)?|bounds)"
-_PLACE_WORD = r"(?:pos|position|location|loc|cent(?:er|re)|start|end|from|to|target|touch|lift|click|tap|rect|xy|yx)"
+_PLACE_WORD = (
+    r"(?:pos|position|location|loc|cent(?:er|re)|start|end|from|to|target|touch|lift|click|tap|rect|element|xy|yx)"
+)
 _TAP = r"(?:(?:left|right|middle|double|triple|long)[ _-]?)?(?:click|tap|touch)(?:e?d|ped|p?ing|s)?"
 _TAP += r"|long[ _-]?press(?:ed)?|hover|mouse_?(?:move|down|up)|move_?(?:to|mouse)|(?:left|right)_(?:single|double)"
 _STROKE = r"swip(?:e|ed|ing)|drag(?:ged|_?to)?|scroll(?:ed)?|left_click_drag|slide"
@@ -65,7 +67,7 @@ _KEYED = _ending(
 _Y_FIRST = _ending(rf"""(?:yx\w{{0,8}}|(?<!b)box_2d)\\?["']?\s*+[:=]{_OPEN}""")
 _Y_FIRST_KEY = _ending(rf"""\byx_\w{{1,8}}["']\s*+:{_OPEN}""")
 _CALLED = _ending(
-    rf"(?<![a-z])(?:(?P<stroke>{_STROKE})|{_TAP}|move|press|point|type|select|select_option|hscroll)(?:_at)?\({_OPEN}"
+    rf"(?<![a-z])(?:(?P<stroke>{_STROKE})|{_TAP}|\u70b9\u51fb|move|press|point|type|select|select_option|hscroll)(?:_at)?\({_OPEN}"
     r"|\binput (?:tap|(?P<adb_stroke>swipe)) "
 )
 # After these, a run is a point only if it also looks like one.
@@ -77,7 +79,7 @@ _SAID = _ending(
     rf"|\b(?:coordinates?|bounding box|bbox)(?: (?:of|for) [^.()\[\]\n]{{1,40}})?(?: is| are)?:?{_OPEN}"
     rf"|\b(?:{_POINT_WORD}|position|action|answer|step ?\d+):{_OPEN}"
 )
-_STARTS_ALONE = _ending(r"(?:(?<![^\n])|<answer>|</think>)[ \t(\[]*+")
+_STARTS_ALONE = _ending(r"(?:(?<![^\n])(?:[-*] |\d+[.)] )?|<answer>|</think>)[ \t(\[]*+")
 _ENDS_ALONE = re.compile(r"[ \t)\]]*+\.?[ \t\r]*+(?:\n|\Z|</answer>|<\|im_end\|>)")
 _CLOSED = re.compile(r"\s*+[)\]]")
 _IN_STRUCTURE = _ending(r"""["']|\w\((?:[^()]*,)?\s*+|<\w+ (?:[^<>]* )?""")
@@ -112,17 +114,14 @@ def scan(text: str) -> Scan:
 
 
 def _before(pattern: re.Pattern[str], run: re.Match[str]) -> re.Match[str] | None:
-    start = run.start()
-    # Indented JSON can put a lot of space between a key and its numbers.
-    indent = start - len(run.string[max(0, start - LOOK_BACK) : start].rstrip()) - max(0, start - LOOK_BACK)
-    return pattern.search(run.string, max(0, start - LOOK_BACK - indent), start)
+    return pattern.search(run.string, max(0, run.start() - LOOK_BACK), run.start())
 
 
 def _marked(run: re.Match[str], numbers: list[re.Match[str]]) -> list[Place]:
     if _before(_KEYED, run) or _before(_Y_FIRST_KEY, run):
         if len(numbers) % 2:
             return []
-        y_first = run.string[run.start() - 1] != ">" and _before(_Y_FIRST, run)
+        y_first = _before(_Y_FIRST, run)
         return _pairs([numbers[at ^ 1] for at in range(len(numbers))] if y_first else numbers)
     if call := _before(_CALLED, run):
         return _pairs(_arguments(call, numbers))

@@ -10,13 +10,18 @@ _STATED_SIZE = re.compile(r"(?<=screen's resolution is )(\d{1,6})x(\d{1,6})")
 
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
 _ABOUT_POINTS = re.compile(
-    r"coord|normali[sz]ed|bounding box|\bbbox|\bx(?:, ?| and )y\b|\b[xy][- ]axis|\b(?:points?|positions?)\b[^.]{0,60}"
+    r"coord|坐标|normali[sz]ed|bounding box|\bbbox|\bx(?:, ?| and )y\b|\b[xy][- ]axis|(?:bottom|lower)[- ]right|\b(?:points?|positions?)\b[^.]{0,60}"
     r"\b(?:range|scaled?|relative|grid)\b|\b(?:relative|scaled)\b[^.]{0,30}\b(?:points?|positions?)\b",
     re.IGNORECASE,
 )
-_FROM_ZERO = r"(?<![\w.])(?:0(?:\.0)? ?(?:-|\u2013|~|to|and|\.\.) ?{0}|(?<=\[)0(?:\.0)?, ?{0}(?=[\])]))(?!\.?\d)"
+_FROM_ZERO = (
+    r"(?:(?<![A-Za-z\d.])0(?:\.0)? ?(?:-|\u2013|~|to|and|到|\.\.) ?"
+    r"|\b(?:(?:in|to|within|between) \[|(?:range|scale|interval)(?: of|:)? [\[(])0(?:\.0)?, ?){0}(?!\.?\d)"
+)
 _RANGES: dict[Frame, re.Pattern[str]] = {
-    "norm1000": re.compile(_FROM_ZERO.format("(?:1,?000|999)") + r"|\b1000 ?[x\u00d7] ?1000\b|range \(0, ?1000\)"),
+    "norm1000": re.compile(
+        _FROM_ZERO.format("(?:1,?000|999)") + r"|\b1000 ?[x\u00d7] ?1000\b|(?<![=>'\w])\(1000, ?1000\)"
+    ),
     "norm1": re.compile(_FROM_ZERO.format(r"1(?:\.0)?(?!,\d)")),
 }
 

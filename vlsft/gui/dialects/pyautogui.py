@@ -17,7 +17,6 @@ _FIRST_CALL = re.compile(
 )
 _CODE_HEADING = re.compile(r"^#{0,3} ?Code:", re.MULTILINE)
 _LEAD_IN = re.compile(r"(?:#* ?Code:|Action:|```\w*|<code>|import [\w, ]+;?)\s*")
-_BY_OFFSET = ("pyautogui.move", "pyautogui.drag")
 
 _VERBS = {
     Kind.CLICK: "pyautogui.click",
@@ -41,8 +40,6 @@ class PyAutoGui(Dialect):
         calls, rest = read_calls(text[first.end() :])
         if re.search(_CALL, rest):
             raise ParseError("other code stands between the calls")
-        if any(call.verb in _BY_OFFSET for call in calls):
-            raise ParseError("a move by an offset has no point on the screen")
         lines = text[: first.start()].rstrip().split("\n")
         while lines and _LEAD_IN.fullmatch(lines[-1]):
             lines.pop()
