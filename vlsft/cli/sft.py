@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from vlsft.cli.launch import prepare_then_run_on_ranks, wanted_ranks
 from vlsft.options.parse import parse_options
 from vlsft.options.sft import SftOptions
+from vlsft.train.zero_config import zero_settings
 
 if TYPE_CHECKING:
     from vlsft.encoding.prepare import TrainingData
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
 
 def run(argv: list[str]) -> int:
     options = parse_options(SftOptions, argv, prog="vlsft sft")
+    ranks = wanted_ranks()
+    options.gradient_accumulation_steps = options.accumulation(ranks)
+    zero_settings(options)  # A bad DeepSpeed config is refused before the data is read.
 
     # Imports wait until they are needed: a bad option is reported at once, and the launcher never loads torch.
     def prepare() -> "TrainingData":
@@ -25,7 +29,7 @@ def run(argv: list[str]) -> int:
         return train(options, data)
 
     if options.dry_run:
-        ranks, data = wanted_ranks(), prepare()
+        data = prepare()
         from vlsft.train.report import dry_run
 
         return dry_run(options, data, ranks)

@@ -1,6 +1,6 @@
 """Options of every command that opens a model."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
@@ -54,7 +54,7 @@ class ModelOptions(Options):
         return least, min(filter(None, ceilings), default=None)
 
     @model_validator(mode="after")
-    def _pixel_limits_are_ordered(self) -> Any:
+    def _pixel_limits_are_ordered(self) -> Self:
         if self.min_pixels and self.max_pixels and self.min_pixels > self.max_pixels:
             raise ValueError(f"--min_pixels {self.min_pixels} is above --max_pixels {self.max_pixels}")
         return self

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -103,13 +103,10 @@ def _read_file(cls: type[Options], path: str, notes: list[str]) -> dict[str, Set
     return settings
 
 
-def nearest(name: str, names: Iterable[str]) -> str:
-    return difflib.get_close_matches(name.lower(), list(names), n=1, cutoff=0)[0]
-
-
 def _unknown(label: str, name: str, cls: type[Options], dashes: str = "") -> UserError:
     known = [*cls.model_fields, *cls.aliases, *cls.foreign_flags]
-    return UserError(f"{label} is not an option. The nearest is {dashes}{nearest(name[:100], known)}.")
+    (nearest,) = difflib.get_close_matches(name[:100].lower(), known, n=1, cutoff=0)
+    return UserError(f"{label} is not an option. The nearest is {dashes}{nearest}.")
 
 
 def _validate(cls: type[OptionsT], settings: dict[str, Setting]) -> OptionsT:

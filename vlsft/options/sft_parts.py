@@ -24,7 +24,7 @@ def _compiles(pattern: str) -> str:
 def _steps_or_share(value: float) -> float:
     if value >= 1 and not value.is_integer():
         raise ValueError("give a whole number of steps, or a share of the run below 1")
-    return int(value) if value.is_integer() else value
+    return value
 
 
 def _spread(value: Any) -> Any:
@@ -74,7 +74,9 @@ class OptimizerOptions(Options):
     )
     vit_lr: float | None = flag(None, "The tower's rate. Default: --learning_rate.", ge=0)
     aligner_lr: float | None = flag(None, "The merger's rate. Default: --learning_rate.", ge=0)
-    muon_lr: float | None = flag(None, "Muon's rate. Default: --learning_rate.", ge=0)
+    muon_lr: float | None = flag(
+        None, "Muon's rate; 0.02 is usual. Default: --learning_rate, with updates scaled to the size of AdamW's.", ge=0
+    )
     muon_momentum: float = flag(0.95, "Muon's momentum.", ge=0, lt=1)
     weight_decay: float = flag(0.1, "Decoupled weight decay. Biases and the decoder's norms have none.", ge=0)
     adam_beta1: float = flag(0.9, "The decay of Adam's mean.", ge=0, lt=1)
@@ -142,10 +144,12 @@ class BatchOptions(Options):
     dataloader_drop_last: bool = flag(False, "Leave out the last, short step of each epoch.")
     seed: int = flag(42, "Seeds new weights and dropout. --data_seed seeds the order.", ge=0, lt=2**32)
 
+    def accumulation(self, ranks: int) -> int:
+        return self.gradient_accumulation_steps or math.ceil(16 / (self.per_device_train_batch_size * ranks))
+
     def samples_per_step(self, ranks: int) -> int:
         """With --packing, these are bins and not samples."""
-        at_once = self.per_device_train_batch_size * ranks
-        return at_once * (self.gradient_accumulation_steps or math.ceil(16 / at_once))
+        return self.per_device_train_batch_size * self.accumulation(ranks) * ranks
 
 
 class MemoryOptions(Options):

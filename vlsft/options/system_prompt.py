@@ -22,6 +22,9 @@ def read_system_prompt(setting: Setting) -> Setting:
     if os.path.getsize(path) > MAX_PROMPT_BYTES:
         raise UserError(f"{setting.label}: {text} is over 4 MiB, too long for a prompt.")
     try:
-        return Setting(Path(path).read_text(encoding="utf-8-sig"), setting.label)
+        prompt = Path(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise UserError(f"{setting.label}: {text} cannot be read as UTF-8 text ({error}).") from None
+    if not prompt.strip():
+        raise UserError(f"{setting.label}: {text} is empty. For no system prompt, give --system ''.")
+    return Setting(prompt, setting.label)
