@@ -51,13 +51,13 @@ class ImageFinder:
         *,
         required: bool = True,
         store: ImageStore | None = None,
-        threads: int = 4,
+        threads: int | None = None,
     ) -> None:
         self.file = Path(file)
         self.required = required
         self._root = os.path.abspath(os.path.expanduser(image_root)) if image_root else None
         self._store = store or ImageStore()
-        self._threads = threads
+        self._threads = threads or min(16, os.cpu_count() or 1)
         self._rules: dict[bool, _Rule] = {}  # by whether the written path is absolute
 
     @property

@@ -4,7 +4,7 @@ import csv
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,6 +14,7 @@ from vlsft.data.sample import Origin, Problem
 from vlsft.errors import UserError
 
 Record = tuple[Origin, dict[str, Any]]
+Progress = Callable[[float], None]  # is told the share of the file that has been read
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".csv", ".tsv")
 MAX_RECORD_CHARACTERS = 256 * 2**20
@@ -27,11 +28,11 @@ class _Broken(str):
     """Why a record could not be read."""
 
 
-def read_records(path: Path) -> Iterator[Record | Problem]:
+def read_records(path: Path, progress: Progress = lambda share: None) -> Iterator[Record | Problem]:
     """Records are counted from 1, without blank lines. One that cannot be read is a Problem, and reading goes on."""
     file = str(path)
     try:
-        for number, value in enumerate(_values(path), start=1):
+        for number, value in enumerate(_values(path, progress), start=1):
             if isinstance(value, dict):
                 yield Origin(file, number), value
             elif isinstance(value, _Broken):
@@ -46,20 +47,21 @@ def read_records(path: Path) -> Iterator[Record | Problem]:
         raise UserError(f"{file} cannot be read: {error.strerror or error}") from None
 
 
-def _values(path: Path) -> Iterator[Any]:
+def _values(path: Path, progress: Progress) -> Iterator[Any]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        yield from _parquet_rows(path)
+        yield from _parquet_rows(path, progress)
         return
+    length = path.stat().st_size
     with path.open(encoding="utf-8-sig") as stream:
-        if suffix in (".csv", ".tsv"):
-            yield from _csv_rows(stream, path)
-        elif _holds_lines(stream):
-            yield from _json_lines(stream, path)
-        elif path.stat().st_size > MAX_DOCUMENT_BYTES:
+        if (table := suffix in (".csv", ".tsv")) or _holds_lines(stream):
+            for value in _csv_rows(stream, path) if table else _json_lines(stream, path):
+                progress(stream.buffer.tell() / length)
+                yield value
+        elif length > MAX_DOCUMENT_BYTES:
             raise UserError(f"{path} is one JSON document of over {MAX_DOCUMENT_BYTES >> 30} GiB. Save it as JSONL.")
         else:
-            yield from _join_bare_messages(_json_document(stream.read(), path))
+            yield from _join_bare_messages(_json_document(stream.read(), path, progress))
 
 
 def _is_message(value: Any) -> bool:
@@ -116,7 +118,7 @@ def _broken_json(error: BaseException | None, line: int | None = None) -> _Broke
     return _Broken("its JSON is nested too deeply" if isinstance(error, RecursionError) else f"broken JSON: {error}")
 
 
-def _json_document(text: str, path: Path) -> Iterator[Any]:
+def _json_document(text: str, path: Path, progress: Progress) -> Iterator[Any]:
     """The items of an array, or values one after another. They are parsed singly, so a broken one is just that."""
     decoder = json.JSONDecoder()
     position, in_array, broken = 0, False, 0
@@ -136,6 +138,7 @@ def _json_document(text: str, path: Path) -> Iterator[Any]:
             yield cause
             position = following
         else:
+            progress(position / len(text))
             yield value
     if in_array:
         yield _Broken("broken JSON: the file ends before its closing ], so it may be cut short")
@@ -153,13 +156,15 @@ def _next_sibling(text: str, position: int) -> int | None:
     return None if found < 0 else found
 
 
-def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
+def _parquet_rows(path: Path, progress: Progress) -> Iterator[dict[str, Any]]:
     import pyarrow
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(path) as table:
-            for batch in table.iter_batches(batch_size=_PARQUET_BATCH):
+            rows = table.metadata.num_rows
+            for number, batch in enumerate(table.iter_batches(batch_size=_PARQUET_BATCH)):
+                progress(min(1, number * _PARQUET_BATCH / rows))
                 yield from batch.to_pylist()
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} is not a whole Parquet file: {error}") from None

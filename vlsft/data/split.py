@@ -1,36 +1,11 @@
-"""Groups of samples that must stay together, and the validation split."""
+"""The validation split, which keeps each group on one side."""
 
-import dataclasses
 import hashlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 
+from vlsft.console import say
 from vlsft.data.sample import Sample
-
-
-def join_groups(samples: Sequence[Sample], links: Iterable[Iterable[Hashable]]) -> list[Sample]:
-    """Samples that share any of their `links` get one group, the first among them."""
-    leader: dict[str, str] = {}
-    order: dict[str, int] = {}
-    first_holder: dict[Hashable, str] = {}
-
-    def root(group: str) -> str:
-        while leader[group] != group:
-            leader[group] = leader[leader[group]]
-            group = leader[group]
-        return group
-
-    for sample, keys in zip(samples, links, strict=True):
-        leader.setdefault(sample.group, sample.group)
-        order.setdefault(sample.group, len(order))
-        for key in keys:
-            if (holder := first_holder.setdefault(key, sample.group)) != sample.group:
-                first, second = sorted((root(holder), root(sample.group)), key=order.__getitem__)
-                leader[second] = first
-    return [
-        sample if (group := root(sample.group)) == sample.group else dataclasses.replace(sample, group=group)
-        for sample in samples
-    ]
 
 
 def seeded_rank(seed: int, name: str) -> bytes:
@@ -48,11 +23,14 @@ def split_samples(samples: Sequence[Sample], ratio: float, seed: int) -> tuple[l
     for sample in samples:
         members.setdefault(sample.dataset, Counter())[sample.group] += 1
     held: set[str] = set()
-    for groups in members.values():
+    for dataset, groups in members.items():
         wanted = int(groups.total() * ratio + 1e-9)  # 100 * 0.29 is just under 29
         missing = wanted - sum(count for group, count in groups.items() if group in held)
         free = sorted((group for group in groups if group not in held), key=lambda group: seeded_rank(seed, group))
-        if missing <= 0 or len(free) < 2:
+        if missing <= 0:
+            continue
+        if len(free) < 2:
+            say(f"{dataset}: nothing is held out, since shared episodes or screenshots tie all its samples together.")
             continue
         chosen = []
         for group in free:

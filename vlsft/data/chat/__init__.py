@@ -1,0 +1,1 @@
+"""Chat rows: ms-swift, ShareGPT, LLaVA, OpenAI and UI-TARS."""

@@ -1,0 +1,92 @@
+"""The columns of a chat row, under their standard names."""
+
+import ast
+import json
+from collections.abc import Mapping
+from typing import Any
+
+Row = dict[str, Any]
+
+# Where a row has several spellings of one column, the earliest here is read.
+_SPELLINGS = {
+    "messages": ("messages", "conversations", "conversation"),
+    "system": ("system", "system_prompt"),
+    "images": ("images", "image"),
+    "query": ("query", "prompt", "instruction", "question", "problem", "input"),
+    "response": (
+        *("response", "answer", "output", "targets", "target", "answer_key", "answers"),
+        *("solution", "completion", "text", "content"),
+    ),
+    "episode": ("episode", "episode_id", "trajectory_id", "traj_id"),
+    "step": ("step", "step_id", "step_index", "step_idx"),
+}
+_MAX_LITERAL_CHARACTERS = 2**20
+
+
+def rename_columns(row: Row, columns: Mapping[str, str]) -> Row:
+    """Apply --columns. A renamed column replaces one that already had its new name."""
+    names = {theirs.lower(): ours for theirs, ours in columns.items()}
+    kept = {key: value for key, value in row.items() if key.lower() not in names}
+    return kept | {names[key.lower()]: value for key, value in row.items() if key.lower() in names}
+
+
+def standard_columns(row: Row) -> Row:
+    """Names match in any case, and null or NaN is the same as absent."""
+    row = {key.strip().lower(): value for key, value in row.items() if value is not None and value == value}
+    if "query" not in row and isinstance(row.get("instruction"), str) and row.get("input"):
+        row["query"] = f"{row['instruction']}\n{row['input']}" if row["instruction"] else row["input"]
+    for name, spellings in _SPELLINGS.items():
+        for spelling in spellings:
+            if spelling in row:
+                row[name] = row[spelling]
+                break
+    return row
+
+
+def is_chat(row: Row, need_answers: bool) -> bool:
+    row = standard_columns(row)
+    return "messages" in row or ("query" in row and ("response" in row or not need_answers))
+
+
+def unpack(value: Any, what: str) -> Any:
+    """A list or object that a CSV cell or a string column holds as JSON, or as Python wrote it."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError) as error:
+        cause = f"{what} is a string that holds no valid JSON: {error}"
+    if len(value) > _MAX_LITERAL_CHARACTERS:
+        raise ValueError(cause)
+    try:
+        return ast.literal_eval(value.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise ValueError(cause) from None
+
+
+def as_list(value: Any, what: str) -> list[Any]:
+    value = [] if value is None or value == "" else unpack(value, what)
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"{what} must be a list, and is {value!r:.60}")
+    return list(value)
+
+
+def as_object(value: Any, what: str) -> Row:
+    if not isinstance(value := unpack(value, what), dict):
+        raise ValueError(f"{what} must be an object, and is {value!r:.60}")
+    return value
+
+
+def as_text(value: Any, what: str) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == value:
+        return str(value)
+    if not isinstance(value, str):
+        raise ValueError(f"{what} must be text, and is {'null' if value is None else repr(value):.60}")
+    return value
+
+
+def image_values(row: Row) -> list[Any]:
+    images = row.get("images")
+    if isinstance(images, str) and images.lstrip().startswith("[") and images.rstrip().endswith("]"):
+        images = unpack(images, "`images`")
+    return [image for image in (images if isinstance(images, list) else [images]) if image not in (None, "")]
