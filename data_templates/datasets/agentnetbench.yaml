@@ -22,9 +22,9 @@ actions:
   middleClick: {do: middle_click, point: params.position}
   moveTo: {do: move, point: params.position}
   dragTo: {do: drag, end: params.position}
-  scroll: {do: scroll, point: params.position, wheel: params.amount}
-  hscroll: {do: scroll, point: params.position, sideways_wheel: params.amount}
-  write: {do: type, text: params.text}
+  scroll: {do: scroll, point: params.position, wheel: params.amount || params.pixels}
+  hscroll: {do: scroll, point: params.position, sideways_wheel: params.amount || params.pixels}
+  write: {do: type, text: params.content || params.text}
   press: {do: key, keys: params.keys}
   hotkey: {do: key, keys: params.keys}
   wait: wait

@@ -1,5 +1,6 @@
 description: Android in the Wild, as TFRecords or decoded to JSON.
 keys: [goal_info, results/action_type]
+splits: splits/standard.json
 
 episode: episode_id
 goal: goal_info

@@ -1,5 +1,6 @@
 description: AndroidControl's TFRecords, their JSON decodings, and the exports of UI-S1 and UI-R1.
 keys: [goal, screenshots, actions, episode_id]
+splits: splits.json
 
 episode: episode_id
 goal: goal

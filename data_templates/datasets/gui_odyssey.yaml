@@ -1,6 +1,7 @@
 description: GUI-Odyssey v1 and v2 as downloaded (annotations, screenshots).
 keys: [task_info, "json(steps)[0].screenshot"]
 records_folder: annotations
+splits: splits/random_split.json
 
 episode: episode_id
 goal: json(task_info).instruction

@@ -3,6 +3,7 @@
 from vlsft.data.templates.picking import NoTemplateFits, load_template, pick_template, records_folder, shipped_templates
 from vlsft.data.templates.reading import read_episodes
 from vlsft.data.templates.schema import Template
+from vlsft.data.templates.splits import with_default_split
 
 __all__ = [
     "NoTemplateFits",
@@ -12,4 +13,5 @@ __all__ = [
     "read_episodes",
     "records_folder",
     "shipped_templates",
+    "with_default_split",
 ]

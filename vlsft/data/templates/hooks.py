@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +21,23 @@ _STRING = {"types": ["string"]}
 _LEVELS_UP = 3
 
 
+def nearby(file: str | Path, name: str) -> list[str]:
+    """Where a dataset may keep something: beside one of its files, or in the folders above."""
+    return [os.path.join(parent, name) for parent in Path(os.path.abspath(file)).parents[:_LEVELS_UP]]
+
+
 @functools.lru_cache(maxsize=8)
-def _files_under(folder: str, modified_ns: int) -> dict[str, str]:
-    """Archives unpack into nested or numbered folders. A name that is in two of them maps to ''."""
-    found: dict[str, str] = {}
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            found[name] = "" if name in found else parent
-    return found
+def _subfolders(folder: str, modified_ns: int) -> list[str]:
+    """Archives unpack into nested or numbered folders."""
+    return [parent for parent, _, names in os.walk(folder) if names and parent != folder]
 
 
 class Hooks(Functions):
-    """JMESPath finds these by their `_func_` prefix."""
+    """JMESPath finds these by their `_func_` prefix. `is_file` is told of every file that they depend on."""
 
-    def __init__(self, file: str | Path) -> None:
-        self._file = Path(os.path.abspath(file))
-        self._folders: dict[str, str | None] = {}
+    def __init__(self, file: str | Path, is_file: Callable[[str], bool]) -> None:
+        self._file, self._is_file = file, is_file
+        self._folders: dict[str, list[str]] = {}
 
     @signature(_ANY)
     def _func_json(self, value: Any) -> Any:
@@ -59,22 +61,21 @@ class Hooks(Functions):
 
     @signature()
     def _func_data_file(self) -> str:
-        return self._file.as_posix()
+        return Path(os.path.abspath(self._file)).as_posix()
 
     @signature(_STRING, _ANY)
     def _func_locate(self, folder_name: str, name: Any) -> str | None:
         if folder_name not in self._folders:
-            candidates = (str(parent / folder_name) for parent in self._file.parents[:_LEVELS_UP])
-            self._folders[folder_name] = next(filter(os.path.isdir, candidates), None)
-        folder, name = self._folders[folder_name], os.path.basename(values.text(name) or "")
-        if folder is None:
-            return None
-        if os.path.isfile(path := os.path.join(folder, name)):
-            return path
-        parent = _files_under(folder, os.stat(folder).st_mtime_ns).get(name)
-        if parent == "":
-            raise ValueError(f"{folder} holds several files named {name}")
-        return parent and os.path.join(parent, name)
+            self._folders[folder_name] = self._folders_named(folder_name)
+        name = os.path.basename(values.text(name) or "")
+        return next(filter(self._is_file, (os.path.join(folder, name) for folder in self._folders[folder_name])), None)
+
+    def _folders_named(self, name: str) -> list[str]:
+        for folder in nearby(self._file, name):
+            self._is_file(folder)
+            if os.path.isdir(folder):
+                return [folder, *_subfolders(folder, os.stat(folder).st_mtime_ns)]
+        return []
 
     @signature(_STRING, _ANY)
     def _func_sidecar(self, folder_name: str, image: Any) -> Any:

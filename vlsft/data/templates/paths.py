@@ -1,5 +1,6 @@
 """The paths that a template gives: JMESPath, with plain keys looked up directly."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -59,8 +60,8 @@ Where = Annotated[Expression, PlainValidator(Expression)]
 class Lookup:
     """Evaluates paths on the records of one file."""
 
-    def __init__(self, file: str | Path) -> None:
-        self._visit = TreeInterpreter(jmespath.Options(custom_functions=Hooks(file))).visit
+    def __init__(self, file: str | Path, is_file: Callable[[str], bool] = os.path.isfile) -> None:
+        self._visit = TreeInterpreter(jmespath.Options(custom_functions=Hooks(file, is_file))).visit
 
     def __call__(self, where: Expression | None, scope: dict[str, Any]) -> Any:
         if where is None:

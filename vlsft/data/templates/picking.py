@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,18 @@ def shipped_templates() -> dict[str, list[Template]]:
 
 
 def _forms(name_or_path: str | Path) -> list[Template]:
-    path = find_file(name_or_path, "datasets", "shipped dataset template")
-    return _read_forms(path, str(name_or_path), path.stat().st_mtime_ns if path.exists() else 0)
+    """`NAME:SPLIT` keeps the episodes of one split."""
+    name, split = str(name_or_path), None
+    if not Path(name).exists() and (parted := re.fullmatch(r"(.+):(\w+)", name)):
+        name, split = parted.groups()
+    path = _find(name)
+    forms = _read_forms(path, name, path.stat().st_mtime_ns if path.exists() else 0)
+    return [form.model_copy(update={"split": split}) for form in forms] if split else forms
+
+
+@functools.lru_cache(maxsize=64)
+def _find(name: str) -> Path:
+    return find_file(name, "datasets", "shipped dataset template")
 
 
 @functools.lru_cache(maxsize=64)

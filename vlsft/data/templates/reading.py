@@ -14,6 +14,7 @@ from vlsft.data.templates import values
 from vlsft.data.templates.paths import Lookup, absent
 from vlsft.data.templates.schema import Template
 from vlsft.data.templates.screen import Screen, size_of
+from vlsft.data.templates.splits import split_filter
 from vlsft.data.templates.targets import TargetReader, as_object
 from vlsft.data.templates.views import crop_to_view
 from vlsft.errors import UserError
@@ -38,7 +39,6 @@ class _Found(NamedTuple):
 
 @dataclass(slots=True)
 class _Gathered:
-    goal: str | None
     steps: dict[float, Step] = field(default_factory=dict)  # by their numbers
     seen: int = 0
 
@@ -54,7 +54,7 @@ def read_episodes(
             yield record
             continue
         try:
-            batch += reader.split(*record)
+            batch += reader.steps_of(*record)
         except ValueError as error:
             yield Problem(record[0].file, record[0].record, str(error))
             continue
@@ -69,12 +69,13 @@ def read_episodes(
 class _Reader:
     def __init__(self, template: Template, finder: ImageFinder) -> None:
         self._template, self._finder = template, finder
-        self._lookup = Lookup(finder.file)
+        self._lookup = Lookup(finder.file, finder.watch)
+        self._in_split = split_filter(template, finder)
         self._targets = TargetReader(template, self._lookup)
-        self._gathered: dict[tuple[str, int], _Gathered] = {}
+        self._gathered: dict[tuple[str | None, str | None, int], _Gathered] = {}
         self._spelling_checked = bool(template.keys)  # `keys` has shown that the template fits
 
-    def split(self, origin: Origin, record: dict[str, Any]) -> list[_Found]:
+    def steps_of(self, origin: Origin, record: dict[str, Any]) -> list[_Found]:
         template, lookup = self._template, self._lookup
         steps = self._steps(record)
         episode, goal = None, None
@@ -82,6 +83,8 @@ class _Reader:
             episode = lookup.need("episode id", template.episode, record, _words)
         elif steps is not None:
             episode = f"{self._finder.file.stem}-{origin.record}"
+        if not self._in_split(episode):
+            return []
         if template.goal:
             goal = lookup.need("goal", template.goal, record, _words)
         scopes = [(None, record)] if steps is None else [(at, record | step) for at, step in enumerate(steps)]
@@ -114,8 +117,8 @@ class _Reader:
             name = None
             try:
                 # Only records that are single steps join into an episode.
-                key = (found.episode or "", found.origin.record if found.place is not None or not found.episode else 0)
-                episode = self._gathered.setdefault(key, _Gathered(found.goal))
+                apart = found.origin.record if found.place is not None or not found.episode else 0
+                episode = self._gathered.setdefault((found.episode, found.goal, apart), _Gathered())
                 episode.seen += 1
                 number = self._lookup.get(self._template.step, found.scope, values.number)
                 number = episode.seen - 1 if number is None else number
@@ -123,18 +126,14 @@ class _Reader:
                 name = name or (found.episode and f"{found.episode}/{values.text(number)}")
                 if number in episode.steps:
                     raise ValueError(f"episode {found.episode} has two steps numbered {values.text(number)}")
-                if found.goal != episode.goal:
-                    raise ValueError(
-                        f"episode {found.episode} has two goals: {values.brief([episode.goal, found.goal])}"
-                    )
                 episode.steps[number] = self._step(name or str(found.origin.record), found)
             except ValueError as error:
                 yield Problem(found.origin.file, found.origin.record, f"step {name}: {error}" if name else str(error))
 
     def episodes(self) -> Iterator[Episode]:
-        for (name, _), episode in self._gathered.items():
+        for (name, goal, _), episode in self._gathered.items():
             if steps := tuple(episode.steps[number] for number in sorted(episode.steps)):
-                yield Episode(name or steps[0].screenshot.path, episode.goal, steps)
+                yield Episode(name or steps[0].screenshot.path, goal, steps)
 
     def _check_spelling(self, keys: set[str]) -> None:
         """A misspelt path to something optional, such as a box, would otherwise just find nothing."""

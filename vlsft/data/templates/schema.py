@@ -111,6 +111,8 @@ class Template(Section):
     when: Where | None = None
     by_name_only: bool = False
     records_folder: str | None = None
+    splits: str | None = None
+    split: str | None = None
 
     episode: Where | None = None
     goal: Where | None = None
