@@ -19,7 +19,7 @@ from vlsft.data.sample import Problem, Sample
 from vlsft.data.split import split_samples
 from vlsft.encoding.encoder import Encoder, Length
 from vlsft.encoding.files import find_folder
-from vlsft.encoding.problems import settle_problems
+from vlsft.encoding.problems import printable, settle_problems
 from vlsft.encoding.spec import read_spec
 from vlsft.errors import UserError
 from vlsft.gui.frames import Frame
@@ -105,7 +105,7 @@ def examine_samples(
         need_answers=need_answers,
     )
     for note in loaded.notes:
-        say(note)
+        say("\n".join(map(printable, note.split("\n"))))
     if encoder is None:
         return Prepared(loaded.samples, np.empty(0, np.int64), loaded.problems, loaded.convention, loaded.episodes)
 

@@ -1,0 +1,213 @@
+"""`vlsft data`, through the command line."""
+
+import base64
+import json
+import subprocess
+import sys
+
+import pytest
+from PIL import ExifTags, Image, ImageDraw
+
+from tests.support.browser import open_browser
+from vlsft.cli.main import main
+from vlsft.encoding.prepare import prepare_training
+from vlsft.options.parse import parse_options
+from vlsft.options.sft import SftOptions
+
+HOSTILE = '</span><script>document.title="ran"</script><img src="x" onerror="document.title=1"> \x1b[2J'
+SAMPLE_SETS = {
+    "gelab/datas/sft.json": ["--coordinates", "norm1000"],
+    "aitz": [],
+    "agentnet/raw_example.jsonl": [],
+    "agentnetbench/s_df0fd37049f470c2.json": [],
+    "screenspot/uground_with_images.jsonl": [],
+    "screenspot_v2/web_v2_convert_with_images.json": ["--image_root", "screenspot/images"],
+}
+
+
+def data(*words):
+    return main(["data", *map(str, words)])
+
+
+def tap(question="<image>Tap the square", image="screen.png", answer="Action: click(start_box='(810,600)')"):
+    return {
+        "messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}],
+        "images": [image],
+    }
+
+
+def write(path, *rows):
+    path.write_text("".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows))
+    return path
+
+
+def read(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def trained_rows(model, *flags):
+    words = ["--model", model, "--split_dataset_ratio", 0, *flags]
+    training = prepare_training(parse_options(SftOptions, list(map(str, words))))
+    rows = map(training.encoder.encode, training.train)
+    return [(row.ids.tolist(), row.labelled.tolist()) for row in rows], training
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Holds a white phone screen with a blue square around (810, 600)."""
+    screen = Image.new("RGB", (1080, 2400), "white")
+    ImageDraw.Draw(screen).rectangle((710, 500, 910, 700), "blue")
+    screen.save(tmp_path / "screen.png", compress_level=1)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_check_counts_and_lists_every_problem(folder, capsys):
+    rows = write(folder / "rows.jsonl", tap(), '{"messages": [', tap(image="gone.png"), tap("<image><image>"), tap())
+    assert data("check", "--dataset", rows, "--coordinates", "pixels", "--json") == 2
+    report = json.loads(capsys.readouterr().out)
+    assert (report["samples"], report["actions"], report["image_sizes"]) == (2, {"click": 2}, {"1080x2400": 1})
+    assert [(problem["file"], problem["record"]) for problem in report["problems"]] == [
+        (str(rows), n) for n in (2, 3, 4)
+    ]
+    assert "gone.png" in report["problems"][1]["cause"]
+    assert data("check", rows, "--coordinates", "pixels") == 2
+    printed = capsys.readouterr().out
+    assert all(problem["cause"] in printed for problem in report["problems"])
+
+
+def test_check_keeps_a_datasets_control_characters_off_the_terminal(folder, capsys):
+    assert data("check", write(folder / "rows.jsonl", tap(image="\x1b[2J.png", answer="Done"))) == 2
+    printed = capsys.readouterr()
+    assert r"\x1b[2J.png" in printed.out
+    assert "\x1b" not in printed.out + printed.err
+
+
+def test_check_with_a_model_reports_lengths_and_sharing(folder, tiny_model, capsys):
+    flags = "--dataset", write(folder / "rows.jsonl", *[tap()] * 4), "--coordinates", "pixels", "--max_pixels", 200704
+    assert data("check", "--model", tiny_model, *flags, "--json") == 0
+    tokens = json.loads(capsys.readouterr().out)["tokens"]
+    length = len(trained_rows(tiny_model, *flags)[0][0][0])
+    assert (tokens["total"], tokens["max"], tokens["resized_sizes"]) == (4 * length, length, {"280x644": 1})
+    assert tokens["shared_by_group_size"]["1"] == 0.75
+
+
+def test_the_commands_import_no_torch(folder, tiny_model):
+    rows = write(folder / "rows.jsonl", tap(answer="Done"))
+    code = f"""
+import sys
+from vlsft.cli.main import main
+for words in (["check"], ["show"], ["export", "--output", "out.jsonl"]):
+    assert main(["data", *words, "--dataset", {str(rows)!r}, "--model", {str(tiny_model)!r}]) == 0
+assert main(["data", "templates"]) == 0
+assert not {{"torch", "transformers"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_templates_lists_what_is_shipped(capsys):
+    assert data("templates") == 0
+    names = {line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")}
+    assert {"amex", "screenspot_pro", "default", "qwen_tool_call", "explain_action"} <= names
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["chek"], "The nearest is `check`"),
+        (["check"], "--dataset is required"),
+        (["check", "rows.jsonl", "--max_length", "9"], "--max_length needs --model"),
+        (["check", "rows.jsonl", "--reply_coordinates", "model"], "pass --model"),
+        (["export", "rows.jsonl", "--output", "new.jsonl"], "pass --model"),
+        (["show", "rows.jsonl", "--output", "rows.jsonl"], "no page that vlsft wrote"),
+        (["show", "rows.jsonl", "--output", "."], "must name a file"),
+        (["show", "rows.jsonl", "--output", "rows.jsonl/page.html"], "cannot be written"),
+        (["export", "rows.jsonl", "--reply_coordinates", "pixels", "--output", "screen.png"], "--overwrite"),
+        (
+            ["export", "rows.jsonl", "--reply_coordinates", "pixels", "--output", "rows.jsonl", "--overwrite"],
+            "being read",
+        ),
+    ],
+)
+def test_a_mistake_is_one_message_and_changes_no_file(folder, capsys, words, message):
+    write(folder / "rows.jsonl", tap(answer="Done"))
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert data(*words) == 2
+    assert message in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_export_rewrites_points_and_keeps_the_wording(folder, tiny_model):
+    rows = write(folder / "rows.jsonl", {"id": "own", **tap(answer="Action: click(start_box='(540,1200)')")})
+    flags = "--coordinates", "pixels", "--max_pixels", 1003520
+    assert data("export", rows, "--model", tiny_model, *flags, "--output", "out.jsonl") == 0
+    expected = tap(image=str(folder / "screen.png"), answer="Action: click(start_box='(336,742)')")
+    assert read(folder / "out.jsonl") == [{"id": "own", **expected}]
+
+
+def assert_export_trains_the_same(model, flags, output, capsys):
+    assert data("export", "--model", model, *flags, "--output", output) == 0
+    advised = capsys.readouterr().err.rpartition("Train on them with: ")[2].split()
+    (before, source), (after, exported) = trained_rows(model, *flags), trained_rows(model, *advised)
+    assert after == before
+    assert [sample.id for sample in exported.train] == [sample.id for sample in source.train]
+    assert len({sample.group for sample in exported.train}) == len({sample.group for sample in source.train})
+
+
+@pytest.mark.parametrize("name", SAMPLE_SETS)
+def test_the_export_of_a_public_sample_trains_to_the_same_ids(shared, tiny_model, tmp_path, monkeypatch, capsys, name):
+    monkeypatch.chdir(shared / "data")
+    flags = ["--dataset", name, *SAMPLE_SETS[name], "--max_pixels", 200704, "--max_length", 10**5, "--skip_bad_rows"]
+    assert_export_trains_the_same(tiny_model, flags, tmp_path / "out.jsonl", capsys)
+
+
+def test_the_export_of_awkward_rows_trains_to_the_same_ids(folder, family_model, capsys):
+    parts = [{"type": "text", "text": "What is an <image> tag?\u2028"}, {"type": "image", "image": "screen.png"}]
+    turns = [{"role": "user", "content": "<image>One"}, {"role": "assistant", "content": "<image>", "loss": False}]
+    rows = write(
+        folder / "rows.jsonl",
+        {"messages": [{"role": "user", "content": parts}, {"role": "assistant", "content": " 设置\n"}]},
+        {"messages": [*turns, *tap("Two")["messages"]], "images": ["screen.png"]},
+        {"messages": [{"role": "system", "content": "Own <image>"}, *tap("No picture", answer="Fine")["messages"]]},
+    )
+    flags = ["--dataset", rows, "--coordinates", "pixels", "--system", "Given"]
+    assert_export_trains_the_same(family_model, flags, folder / "out.jsonl", capsys)
+
+
+def test_export_gives_embedded_and_turned_images_upright_files_of_their_own(folder):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (112, 56)).save(folder / "turned.jpg", exif=exif)
+    embedded = base64.b64encode((folder / "screen.png").read_bytes()).decode()
+    rows = write(folder / "rows.jsonl", tap(image="turned.jpg", answer="Done"), tap(image=embedded, answer="Done"))
+    assert data("export", rows, "--reply_coordinates", "norm1000", "--output", "out.jsonl") == 0
+    paths = [row["images"][0] for row in read(folder / "out.jsonl")]
+    assert all(path.startswith(str(folder / "out_images")) for path in paths)
+    assert [Image.open(path).size for path in paths] == [(56, 112), (1080, 2400)]
+
+
+def test_the_page_draws_the_tap_on_its_widget_and_keeps_text_as_text(folder, tiny_model):
+    rows = write(folder / "rows.jsonl", {"id": HOSTILE, **tap("<image>" + HOSTILE)}, tap(image=HOSTILE))
+    flags = "--coordinates", "pixels", "--max_pixels", 200704, "--output", "page.html"
+    assert data("show", rows, "--model", tiny_model, *flags) == 0
+    assert data("show", rows, "--model", tiny_model, *flags) == 0  # its own page may be replaced
+    with open_browser() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((folder / "page.html").as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [page.url]
+        assert page.locator("script, img").count() == 0
+        assert HOSTILE in page.locator(".tokens").text_content()
+        assert "record 2" in page.locator("#problems").text_content()
+        assert (
+            "".join(page.locator(".tokens .label").all_text_contents())
+            == "Action: click(start_box='(210,161)')<|im_end|>"
+        )
+        assert "seen at 280x644" in page.locator("figcaption").text_content()
+        mark = page.locator(".marks .dot").bounding_box()
+        page.screenshot(path=folder / "seen.png")
+    seen = Image.open(folder / "seen.png").convert("RGB")
+    x, y = mark["x"] + mark["width"] / 2, mark["y"] + mark["height"] / 2
+    assert seen.getpixel((x, y))[0] > 200  # the magenta dot, with the blue square all round it
+    around = [seen.getpixel((x + across, y + down)) for across in (-20, 20) for down in (-20, 20)]
+    assert all(blue > 200 and red < 60 for red, _, blue in around)
