@@ -4,7 +4,9 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
+from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
+from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText, PreTrainedModel
 from transformers.utils.logging import disable_progress_bar
 
@@ -53,9 +55,32 @@ def adapter_folders(spec: ModelSpec, options: ModelOptions) -> list[Path]:
 
 def attach_adapters(model: PreTrainedModel, folders: list[Path], trainable: bool = False) -> PeftModel:
     """Each adapter was trained on top of those before it, so all but the last are merged."""
-    for folder in folders[:-1]:
+    model = merge_adapters(model, folders[:-1])
+    tuned = _attach(model, folders[-1], trainable)
+    for name, module in model.named_modules():
+        # The fast path reads the weights of these layers directly, and would pass their adapters by.
+        if isinstance(module, LoraLayer) and (
+            module is model.get_output_embeddings() or not isinstance(module.get_base_layer(), nn.Linear)
+        ):
+            raise UserError(
+                f"the adapter {folders[-1]} has LoRA on {name}, which works here only merged: "
+                f"run `vlsft export --adapters {folders[-1]} --merge_lora true` first"
+            )
+    return tuned
+
+
+def merge_adapters(model: PreTrainedModel, folders: list[Path]) -> PreTrainedModel:
+    """A head that shares the embedding's weights gets its own if an adapter has changed either."""
+    if not folders:
+        return model
+    tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    if tied:
+        model.get_output_embeddings().weight = nn.Parameter(model.get_input_embeddings().weight.detach().clone())
+    for folder in folders:
         model = _attach(model, folder, trainable=False).merge_and_unload()
-    return _attach(model, folders[-1], trainable)
+    if tied and torch.equal(model.get_output_embeddings().weight, model.get_input_embeddings().weight):
+        model.get_output_embeddings().weight = model.get_input_embeddings().weight
+    return model
 
 
 def _attach(model: PreTrainedModel, folder: Path, trainable: bool) -> PeftModel:
@@ -76,7 +101,8 @@ def _attach(model: PreTrainedModel, folder: Path, trainable: bool) -> PeftModel:
         tuned = PeftModel(model, config)
     except ValueError as error:
         raise UserError(f"the adapter {folder} does not fit the model: {error}") from None
-    expected = get_peft_model_state_dict(tuned, save_embedding_layers=False)
+    has_tables = any(name.endswith(".base_layer.weight") for name in shapes)  # peft adds an adapted embedding's own
+    expected = get_peft_model_state_dict(tuned, save_embedding_layers=has_tables)
     check_shapes(folder, {names[name]: shape for name, shape in shapes.items()}, expected)
     set_peft_model_state_dict(tuned, {names[name]: value for name, value in load_file(folder / ADAPTER_FILE).items()})
     return tuned

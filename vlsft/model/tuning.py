@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from vlsft.console import say
 from vlsft.errors import UserError
 from vlsft.model.families import family_of
-from vlsft.model.load import PEFT_PREFIX, attach_adapters
+from vlsft.model.load import PEFT_PREFIX, attach_adapters, merge_adapters
 from vlsft.model.weights import full_shape
 from vlsft.options.sft import SftOptions
 
@@ -39,8 +39,7 @@ def apply_tuning(
         return attach_adapters(model, list(adapters), trainable=True)
     if options.tuner_type == "lora":
         return _add_lora(model, options)
-    if adapters:
-        model = attach_adapters(model, list(adapters)).merge_and_unload()
+    model = merge_adapters(model, list(adapters))
     trainable = _unfrozen(model, options) | _forced_trainable(model, options)
     if not trainable:
         raise UserError("the freeze flags leave nothing to train")

@@ -143,7 +143,6 @@ def _claim(root: Path, options: SftOptions, resume_from: Path | None, locks: _Lo
         )
     folders.clear_unfinished(path)
     held.callback(_withdraw_if_unused, path, options.add_version)
-    (path / ARGS_FILE).write_text(options.args_json(), encoding="utf-8")
     return path
 
 

@@ -54,6 +54,11 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def check_files(folder: Path, manifest: Manifest, names: Iterable[str]) -> None:
+    if faults := file_faults(folder, manifest, names):
+        raise damaged(folder, faults)
+
+
 def file_faults(folder: Path, manifest: Manifest, names: Iterable[str]) -> list[str]:
     """What is wrong with each of these files, if anything."""
 

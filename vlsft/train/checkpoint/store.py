@@ -39,6 +39,7 @@ class Checkpoints:
         # Taken now: the base may be moved, or the source updated, before the first save.
         self._run = on_first(ranks, lambda: describe_run(options, data, ranks.size), "read the model")
         self._environment = environment(ranks)
+        on_first(ranks, self._record_options, f"write to {folder}")
 
     def check_resume(self, path: Path) -> None:
         """Refuse what could not continue the saved run. The run's folder has checked the hashes."""
@@ -144,7 +145,14 @@ class Checkpoints:
 
     @cached_property
     def _args_json(self) -> str:
-        return self._options.args_json(torch_dtype=self._run["options"]["torch_dtype"])
+        resolved = {name: self._run["options"][name] for name in ("torch_dtype", "min_pixels", "max_pixels")}
+        batch = self._options.per_device_train_batch_size * self._ranks.size
+        return self._options.args_json(**resolved, gradient_accumulation_steps=self._run["samples_per_step"] // batch)
+
+    def _record_options(self) -> None:
+        """A resumed run's earlier record stays until the resume is accepted."""
+        if not (self._folder / ARGS_FILE).exists():
+            (self._folder / ARGS_FILE).write_text(self._args_json, encoding="utf-8")
 
     def _tidy(self) -> None:
         saved = list(folders.checkpoints_in(self._folder))
