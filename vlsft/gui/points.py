@@ -10,7 +10,8 @@ _STATED_SIZE = re.compile(r"(?<=screen's resolution is )(\d{1,6})x(\d{1,6})")
 
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
 _ABOUT_POINTS = re.compile(
-    r"coord|坐标|normali[sz]ed|bounding box|\bbbox|\bx(?:, ?| and )y\b|\b[xy][- ]axis|(?:bottom|lower)[- ]right|\b(?:points?|positions?)\b[^.]{0,60}"
+    r"coord|坐标|normali[sz]ed|bounding box|\bbbox|\bx(?:, ?| and )y\b|\b[xy][- ]axis|(?:bottom|lower)[- ]right"
+    r"|\b(?:points?|positions?)\b[^.]{0,60}"
     r"\b(?:range|scaled?|relative|grid)\b|\b(?:relative|scaled)\b[^.]{0,30}\b(?:points?|positions?)\b",
     re.IGNORECASE,
 )
