@@ -40,7 +40,6 @@ WALLPAPER_CORNERS = ("#1b1464", "#8e2de2", "#00b4b4", "#f7b267")
 
 SENDERS = ("Bank", "Book club", "Dentist", "Family", "Football", "Gym", "Library", "Neighbours", "Office", "School")
 SUBJECTS = ("See you at noon", "Your order has shipped", "Photos from Sunday", "Tickets attached", "Running late")
-SUBJECTS += ("New opening hours", "Thanks again", "Agenda for Monday")
 
 Step = tuple[Image.Image, dict[str, Any]]
 

@@ -129,7 +129,7 @@ def _qwen3_vl(shape: Shape) -> Parts:
 
 
 def _smolvlm(shape: Shape) -> Parts:
-    tokenizer = tiny_tokenizers.smol_tokenizer(shape.corpus)
+    tokenizer: Any = tiny_tokenizers.smol_tokenizer(shape.corpus)
     patch, shuffle = 16, 2
     decoder = {"model_type": "llama", "max_position_embeddings": 8192, "pad_token_id": tokenizer.pad_token_id}
     config = hf.Idefics3Config(
@@ -145,7 +145,6 @@ def _smolvlm(shape: Shape) -> Parts:
         },
         scale_factor=shuffle,
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
-        pad_token_id=tokenizer.pad_token_id,
         tie_word_embeddings=shape.tied,
     )
     images = hf.Idefics3ImageProcessor(

@@ -53,8 +53,10 @@ _BUTTON_VERBS = {
 _SUCCEEDED = {"success", "successful", "complete", "completed", "done", "finish", "finished"}
 _FAILED = {"failure", "fail", "failed", "impossible", "infeasible"}
 
-_START = ("startcoordinate", "coordinate", "coordinates", "point", "point2d", "position", "startbox", "startpoint")
-_START += ("fromcoord", "start", "bbox2d", "bbox", "box")
+_START = (
+    *("startcoordinate", "coordinate", "coordinates", "point", "point2d", "position", "startbox", "startpoint"),
+    *("fromcoord", "start", "bbox2d", "bbox", "box"),
+)
 _END = ("coordinate2", "endcoordinate", "endbox", "endpoint", "tocoord", "end")
 _TEXT = ("text", "content", "message", "value", "appname", "answer")
 _SECONDS = ("amount", "time", "seconds", "duration")

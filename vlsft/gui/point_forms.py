@@ -93,7 +93,8 @@ def scan(text: str) -> Scan:
     if not runs and not named_runs:
         return Scan((), ())
     typed_edges = [edge for typed in _TYPED.finditer(text) for edge in typed.span()]
-    marked, unmarked = [], []
+    marked: list[Place] = []
+    unmarked: list[Place] = []
     for run in named_runs:
         if bisect_right(typed_edges, run.start()) % 2 == 0 and _names_a_point(run):
             marked += _by_name(run)
@@ -129,11 +130,9 @@ def _marked(run: re.Match[str], numbers: list[re.Match[str]]) -> list[Place]:
         return []
     alone = _ENDS_ALONE.match(run.string, run.end())
     if _is_bracketed(run):
-        is_point = _before(_SAID, run) or (alone and _before(_STARTS_ALONE, run))
-    else:
-        whole = run.start() < LOOK_BACK and run.string[: run.start()].strip() in ("", "<answer>")
-        is_point = alone and (whole or _before(_SAID, run)) and not _THOUSANDS.fullmatch(run[0])
-    return _pairs(numbers) if is_point else []
+        return _pairs(numbers) if _before(_SAID, run) or (alone and _before(_STARTS_ALONE, run)) else []
+    whole = run.start() < LOOK_BACK and run.string[: run.start()].strip() in ("", "<answer>")
+    return _pairs(numbers) if alone and (whole or _before(_SAID, run)) and not _THOUSANDS.fullmatch(run[0]) else []
 
 
 def _arguments(call: re.Match[str], numbers: list[re.Match[str]]) -> list[re.Match[str]]:

@@ -97,7 +97,7 @@ class _Reader:
         return ParseError(f"cannot read the action at {excerpt(rest)}" if rest else "the action is cut off")
 
     def calls(self) -> tuple[list[Call], str]:
-        calls = []
+        calls: list[Call] = []
         while self.take(_BETWEEN_CALLS):
             if head := self.take(_HEAD):
                 if calls and head[0].endswith(" (") and not is_verb(head[1]):  # a remark, such as "Done (I hope)"
