@@ -4,13 +4,13 @@ import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from vlsft.data.episode import Episode, Step
 from vlsft.data.sample import Message, Problem, Sample, Screenshot
-from vlsft.data.yaml_files import Section, find_file, read_documents, suggest
+from vlsft.data.yaml_files import Section, find_file, mistake, read_documents, suggest
 from vlsft.errors import UserError
 from vlsft.gui.actions import Action, Reply
 from vlsft.gui.dialects import DIALECTS
@@ -46,8 +46,14 @@ _ABOUT_THE_FRAME = ("guide", "width", "height")
 _Turn = Annotated[str, _holding("screenshot", "goal", "instruction", "history", *_ABOUT_THE_FRAME, once="screenshot")]
 
 
+def _count_or_all(given: object) -> object:
+    if given != "all" and not str(given).isdecimal():
+        raise ValueError("it must be a count or `all`")
+    return given
+
+
 class History(Section):
-    actions: Annotated[int, Field(ge=0)] | Literal["all"] = 10
+    actions: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = 10
     screenshots: Annotated[int, Field(ge=0)] = 0  # so many of the last steps are whole turns, with their screenshots
     heading: str = ""
     line: Annotated[str, _holding("number", "action", once="action")] = "Step {number}: {action}\n"
@@ -62,6 +68,13 @@ class Prompt(Section):
     later: _Turn = "{screenshot}"  # the user's turns after the first, with `history.screenshots`
     history: History = History()
     thoughts: bool = False
+
+    @model_validator(mode="after")
+    def _shows_the_task(self) -> Self:
+        for key, text in (("user", self.user), ("opening", self.opening)):
+            if text and not {"goal", "instruction"} & set(_PLACEHOLDER.findall(text)):
+                raise mistake(key, "it must hold {goal} or {instruction}, or the model is not told its task")
+        return self
 
     @functools.cached_property
     def needs_instruction(self) -> bool:
@@ -87,6 +100,9 @@ def load_prompt(name_or_path: str | Path) -> Prompt:
     prompt, *others = read_documents(path, Prompt)
     if others:
         raise UserError(f"{path} holds several YAML documents, and a prompt is one.")
+    # Not a check of the class, since a checkpoint's copy spells out the default count too.
+    if "actions" in prompt.history.model_fields_set and prompt.history.actions and "{history}" not in prompt.user:
+        raise UserError(f"{path}: history.actions is {prompt.history.actions}, and `user` has no {{history}}.")
     return prompt
 
 

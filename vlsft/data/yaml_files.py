@@ -123,6 +123,8 @@ def _explain(path: Path, error: ErrorDetails, lines: dict[_Keys, int]) -> str:
     keys = (*error["loc"], context["key"]) if "key" in context else error["loc"]
     if error["type"] == "missing":
         message = "this key is required"
+    elif error["type"] == "string_type":
+        message = "it must be text, in quotes if it starts with a brace or a bracket"
     elif error["type"] == "literal_error":
         choices = re.findall(r"'(.*?)'", context["expected"])
         message = f"{error['input']!r} is unknown; {suggest(str(error['input']), choices)}"
