@@ -4,7 +4,9 @@ python benchmarks/token_lengths.py MODEL [--rows 40000 400000]
 """
 
 import argparse
+import os
 import random
+import tempfile
 import time
 
 from vlsft.data.sample import Message, Origin, Sample, Screenshot
@@ -35,25 +37,31 @@ def draw_samples(count: int, rules_in: str) -> list[Sample]:
     return samples
 
 
+def time_count(encoder: Encoder, samples: list[Sample]) -> str:
+    wall, cpu = time.perf_counter(), time.process_time()
+    encoder.lengths(samples)
+    return f"{time.perf_counter() - wall:.1f} ({time.process_time() - cpu:.1f})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--rows", type=int, nargs="+", default=[40_000])
     arguments = parser.parse_args()
     encoder = Encoder(read_spec(arguments.model))
-    print("| rows | shared text in | mean tokens | count: wall s | count: CPU s | encode: ms a row |")
-    print("|---|---|---|---|---|---|")
+    print("| rows | shared text in | first count: wall s (CPU s) | second count | encode: ms a row |")
+    print("|---|---|---|---|---|")
     for rows in arguments.rows:
         for rules_in in ("system", "user"):
             samples = draw_samples(rows, rules_in)
-            wall, cpu = time.perf_counter(), time.process_time()
-            lengths = encoder.lengths(samples)
-            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+            with tempfile.TemporaryDirectory() as cache:
+                os.environ["VLSFT_CACHE"] = cache
+                first, second = time_count(encoder, samples), time_count(encoder, samples)
             some, start = samples[:1000], time.process_time()
             for sample in some:
                 encoder.encode(sample)
             each = (time.process_time() - start) / len(some) * 1000
-            print(f"| {rows:,} | {rules_in} | {lengths.mean():.0f} | {wall:.1f} | {cpu:.1f} | {each:.2f} |")
+            print(f"| {rows:,} | {rules_in} | {first} | {second} | {each:.2f} |")
 
 
 if __name__ == "__main__":

@@ -14,3 +14,9 @@ def say(message: str) -> None:
         from tqdm import tqdm
 
         tqdm.write(message, file=sys.stderr)
+
+
+def printable(value: object) -> str:
+    """Text from a user's file, safe for one line of a terminal."""
+    text = str(value)
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

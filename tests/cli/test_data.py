@@ -1,6 +1,7 @@
 """`vlsft data`, through the command line."""
 
 import base64
+import dataclasses
 import json
 import subprocess
 import sys
@@ -9,8 +10,12 @@ import pytest
 from PIL import ExifTags, Image, ImageDraw
 
 from tests.support.browser import open_browser
+from vlsft.cli.data.export import ImageFiles
 from vlsft.cli.main import main
+from vlsft.data.images import probe
 from vlsft.encoding.prepare import prepare_training
+from vlsft.gui.dialects import DIALECTS
+from vlsft.gui.geometry import Size
 from vlsft.options.parse import parse_options
 from vlsft.options.sft import SftOptions
 
@@ -157,8 +162,37 @@ def assert_export_trains_the_same(model, flags, output, capsys):
 @pytest.mark.parametrize("name", SAMPLE_SETS)
 def test_the_export_of_a_public_sample_trains_to_the_same_ids(shared, tiny_model, tmp_path, monkeypatch, capsys, name):
     monkeypatch.chdir(shared / "data")
-    flags = ["--dataset", name, *SAMPLE_SETS[name], "--max_pixels", 200704, "--max_length", 10**5, "--skip_bad_rows"]
+    flags = ["--dataset", name, *SAMPLE_SETS[name], "--max_pixels", 200704, "--max_length", 10**5]
     assert_export_trains_the_same(tiny_model, flags, tmp_path / "out.jsonl", capsys)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(("frame", "prompt"), [("model", "history"), ("norm1", "thoughts"), ("norm1000", "default")])
+def test_the_export_trains_to_the_same_ids_in_every_dialect(
+    shared, tiny_model, tmp_path, capsys, dialect, frame, prompt
+):
+    flags = ["--dataset", shared / "data/aitz", shared / "data/agentnet/raw_example.jsonl", "--skip_bad_rows"]
+    flags += ["--dialect", dialect, "--prompt", prompt, "--reply_coordinates", frame, "--max_pixels", 50176]
+    assert_export_trains_the_same(tiny_model, flags, tmp_path / "out.jsonl", capsys)
+
+
+def test_exported_episodes_that_start_on_one_screen_stay_apart(folder, tiny_model, capsys):
+    (folder / "mine.yaml").write_text(
+        "goal: goal\nepisode: name\nsteps: steps\nimage: shot\nframe: pixels\naction: do\nactions: {stop: finished}\n"
+    )
+    for name in ("home-a", "home-b", "a", "b"):
+        Image.new("RGB", (56, 56), {"a": "red", "b": "blue"}.get(name, "white")).save(folder / f"{name}.png")
+    episodes = [
+        {"name": name, "goal": "Go", "steps": [{"shot": f"{start}{name}.png", "do": "stop"} for start in ("home-", "")]}
+        for name in "ab"
+    ]
+    write(folder / "rows.jsonl", *episodes)
+    assert_export_trains_the_same(tiny_model, ["--dataset", "mine.yaml::rows.jsonl"], folder / "out.jsonl", capsys)
+
+
+def test_a_cropped_view_is_exported_as_a_picture_of_that_view(folder):
+    view = dataclasses.replace(probe(folder / "screen.png"), size=Size(200, 100), crop=(710, 500, 910, 600))
+    assert Image.open(ImageFiles(folder / "out_images").path_of(view)).getcolors() == [(200 * 100, (0, 0, 255))]
 
 
 def test_the_export_of_awkward_rows_trains_to_the_same_ids(folder, family_model, capsys):

@@ -237,6 +237,16 @@ def test_messages_that_cannot_be_encoded_give_the_cause(tiny_model, messages, ca
         encoder_of(tiny_model).lengths([sample_of(*messages)])
 
 
+def test_remembered_lengths_follow_the_text_and_the_tokenizer(tiny_model, qwen, tmp_path, monkeypatch):
+    monkeypatch.setenv("VLSFT_CACHE", str(tmp_path))
+    samples = [sample_of(user(f"Open the settings, page {number}"), answer("Done")) for number in range(600)]
+    edited = [*samples[:-1], sample_of(user("Open the settings, page 599, twice"), answer("Done"))]
+    for folder, rows in [(tiny_model, samples), (tiny_model, samples), (tiny_model, edited), (qwen, samples)]:
+        encoder = encoder_of(folder)
+        assert encoder.lengths(rows).tolist() == [len(encoder.encode(sample)) for sample in rows]
+    assert len(list((tmp_path / "token_counts").iterdir())) == 3
+
+
 def test_threads_and_copies_give_the_same_rows(tiny_model):
     encoder = encoder_of(tiny_model, 100 * 100)
     samples = list(map(random_sample, range(60)))

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from vlsft.data.sample import Message
+from vlsft.data.sample import Message, Origin, Sample
 from vlsft.encoding import files
 from vlsft.encoding.encoder import Encoder
 from vlsft.encoding.spec import read_spec
@@ -51,7 +51,7 @@ def test_a_mistyped_path_does_not_reach_the_hub(tmp_path, monkeypatch):
     (tmp_path / "output").mkdir()
     monkeypatch.setattr(files, "download", lambda *_: pytest.fail("asked the hub"))
     for name in ("output/checkpoint-9", "./gone/model", "/no/such/model", "model"):
-        with pytest.raises(UserError, match="neither a folder nor a hub name"):
+        with pytest.raises(UserError, match=r"neither a folder nor a hub name|output holds no model checkpoint-9"):
             read_spec(name)
 
 
@@ -93,6 +93,13 @@ def test_a_damaged_file_is_one_message(folder, name, content):
         Encoder(read_spec(str(folder)))
 
 
+@pytest.mark.parametrize("vision_config", [{}, None, {"patch_size": 0, "spatial_merge_size": 2}])
+def test_a_config_without_usable_sizes_is_one_message(folder, vision_config):
+    edit(folder / "config.json", vision_config=vision_config)
+    with pytest.raises(UserError, match="the config files in"):
+        read_spec(str(folder))
+
+
 def test_the_models_own_template_is_the_one_used(folder):
     (folder / "chat_template.jinja").write_text(
         "{% for m in messages %}<|im_start|>[{{ m.role }}]\n{% for c in m.content %}"
@@ -127,7 +134,7 @@ def test_the_end_token_is_labelled_and_stops_generation_whatever_the_configs_say
     edit(folder / "tokenizer_config.json", pad_token="<|im_end|>")
     edit(folder / "generation_config.json", eos_token_id=[])
     encoder = Encoder(read_spec(str(folder)))
-    row = encoder.encode(type("Sample", (), {"messages": [*QUESTION, Message("assistant", ("ok",), True)]}))
+    row = encoder.encode(Sample("1", "set", "1", Origin("rows", 1), (*QUESTION, Message("assistant", ("ok",), True))))
     assert encoder.spec.stop_token_ids == (row.ids[row.labelled][-1],)
 
 

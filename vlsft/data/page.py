@@ -37,7 +37,7 @@ def render_page(package: str, template: str, **context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(picture_uri=_picture_uri, stroke_of=_stroke_of, thumbnail=_thumbnail_size)
+    environment.globals.update(picture_uri=_picture_uri, stroke_of=stroke_of, thumbnail=_thumbnail_size)
     return environment.get_template(template).render(**context)
 
 
@@ -54,11 +54,11 @@ def _picture_uri(screenshot: Screenshot, size: Size) -> str | None:
     except VlsftError:
         return None
     encoded = io.BytesIO()
-    image.resize(size).save(encoded, "JPEG", quality=82)
+    image.resize(size, reducing_gap=2).save(encoded, "JPEG", quality=82)
     return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
-def _stroke_of(action: Action, screen: Size) -> tuple[Point, Point] | None:
+def stroke_of(action: Action, screen: Size) -> tuple[Point, Point] | None:
     """The finger's path. A scroll that gives only a direction is drawn from its point, or across the middle."""
     if action.point is not None and action.end is not None:
         return action.point, action.end

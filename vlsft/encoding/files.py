@@ -56,6 +56,8 @@ def find_folder(model: str, revision: str | None = None) -> Path:
     if is_hub_name(model):
         return download(model, revision, SMALL_FILES)
     folder = Path(model).expanduser()
+    if not folder.is_dir() and _HUB_NAME.fullmatch(model):
+        raise UserError(f"the folder {folder.parent} holds no model {folder.name}. For a hub model, run elsewhere")
     if not folder.is_dir():
         raise UserError(f"the model {model} is neither a folder nor a hub name such as Qwen/Qwen2.5-VL-3B-Instruct")
     return folder.resolve()

@@ -11,7 +11,7 @@ import orjson
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from vlsft.console import is_first_rank, say
+from vlsft.console import is_first_rank, printable, say
 from vlsft.data.convention import Convention
 from vlsft.data.load import load_samples
 from vlsft.data.prompt import load_prompt
@@ -19,7 +19,7 @@ from vlsft.data.sample import Problem, Sample
 from vlsft.data.split import split_samples
 from vlsft.encoding.encoder import Encoder, Length
 from vlsft.encoding.files import find_folder
-from vlsft.encoding.problems import printable, settle_problems
+from vlsft.encoding.problems import settle_problems
 from vlsft.encoding.spec import read_spec
 from vlsft.errors import UserError
 from vlsft.gui.frames import Frame

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jsonlines
 
-from vlsft.console import say
+from vlsft.console import printable, say
 from vlsft.data.sample import Problem
 from vlsft.errors import RunError, UserError
 
@@ -40,7 +40,7 @@ def settle_problems(problems: Sequence[Problem], kept: int, *, skip: bool) -> No
         return
     found = f"{len(problems):,} bad row{'s' * (len(problems) > 1)}"
     way_out = f"Mend them, or go on with the other {kept:,} with --skip_bad_rows true." if kept else "No row is left."
-    raise UserError("\n".join([f"{found}:", *(f"  {printable(str(problem))}" for problem in problems), way_out]))
+    raise UserError("\n".join([f"{found}:", *(f"  {printable(problem)}" for problem in problems), way_out]))
 
 
 def write_skipped(problems: Sequence[Problem], folder: Path) -> Path | None:
@@ -54,8 +54,3 @@ def write_skipped(problems: Sequence[Problem], folder: Path) -> Path | None:
     except OSError as error:
         raise RunError(f"{path} cannot be written: {error.strerror}") from None
     return path
-
-
-def printable(text: str) -> str:
-    """A dataset's text, safe for one line of a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -8,6 +8,7 @@ from vlsft.encoding.families.qwen3_vl import Qwen3VL
 from vlsft.encoding.families.smolvlm import SmolVLM
 from vlsft.encoding.files import WEIGHT_FILES, download, find_folder, is_hub_name, read_json
 from vlsft.errors import UserError
+from vlsft.gui.geometry import Size
 
 __all__ = ["FAMILIES", "ModelSpec", "read_spec"]
 
@@ -50,6 +51,10 @@ def _read_folder(model: str, folder: Path, adapter: Path | None) -> ModelSpec:
         known = ", ".join(f"{family.title} as {name}" for name, family in FAMILIES.items())
         raise UserError(f"{model} has the model type {config.get('model_type')!r}, and vlsft knows only {known}")
     try:
-        return family(model if is_hub_name(model) else str(folder), folder, config, adapter)
+        spec = family(model if is_hub_name(model) else str(folder), folder, config, adapter)
+        spec.image_layout(spec.resize_rule(spec.own_limits)(Size(640, 480)))  # reads the settings that rows need
     except KeyError as error:
         raise UserError(f"the config files in {folder} lack the setting {error}") from None
+    except (TypeError, AttributeError, ArithmeticError) as error:
+        raise UserError(f"the config files in {folder} hold a setting of the wrong kind: {error}") from None
+    return spec

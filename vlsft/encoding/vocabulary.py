@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 
+import orjson
+import tokenizers
 from tokenizers import AddedToken, Tokenizer
 
+from vlsft.data.cache import digest, recall, remember
 from vlsft.encoding.files import read_json
 from vlsft.encoding.spec import ModelSpec
 from vlsft.errors import UserError
@@ -15,6 +18,7 @@ from vlsft.errors import UserError
 # are tokenized once, wherever in a message they stand.
 _LINE_END = re.compile(r"\n(?<=\S\n)(?=\S)")
 _CACHED_LINES = 2048
+_MIN_REMEMBERED_TEXTS = 500
 
 
 def _lines(text: str) -> list[str]:
@@ -39,12 +43,26 @@ class Vocabulary:
         return list(chain.from_iterable(map(self._encode_line, _lines(text))))
 
     def count(self, texts: Iterable[str]) -> dict[str, int]:
-        """`len(encode(text))` for many texts at once, on all cores."""
-        lines = {text: _lines(text) for text in set(texts)}
-        distinct = list(set(chain.from_iterable(lines.values())))
+        """`len(encode(text))` for many texts at once, on all cores. Large counts are kept for the next start."""
+        distinct = list(dict.fromkeys(texts))
+        if len(distinct) < _MIN_REMEMBERED_TEXTS:
+            return dict(zip(distinct, self._count(distinct), strict=True))
+        key = self._fingerprint + digest(orjson.dumps(distinct))
+        counts = recall("token_counts", key, list[int])
+        if counts is None:
+            remember("token_counts", key, counts := self._count(distinct))
+        return dict(zip(distinct, counts, strict=True))
+
+    def _count(self, texts: list[str]) -> list[int]:
+        lines = list(map(_lines, texts))
+        distinct = list(set(chain.from_iterable(lines)))
         encoded = self._tokenizer.encode_batch_fast(distinct, add_special_tokens=False)
         counts = dict(zip(distinct, map(len, encoded), strict=True))
-        return {text: sum(map(counts.__getitem__, own)) for text, own in lines.items()}
+        return [sum(map(counts.__getitem__, own)) for own in lines]
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return digest(self._tokenizer.to_str().encode()) + tokenizers.__version__
 
     def split_markup(self, markup: str) -> list[str | int]:
         """Text that comes from the model's own files, as the ids of its structure tokens and the text between."""

@@ -10,11 +10,12 @@ import numpy as np
 
 from vlsft.batching.tree import grow_tree
 from vlsft.cli.data.common import open_model_if_named
+from vlsft.console import printable
 from vlsft.data.sample import Sample
 from vlsft.data.split import seeded_rank
 from vlsft.encoding.encoder import Encoder
 from vlsft.encoding.prepare import Prepared, examine_samples, require_samples
-from vlsft.encoding.problems import count_causes, printable
+from vlsft.encoding.problems import count_causes
 from vlsft.errors import UserError
 from vlsft.options.data_commands import CheckOptions
 from vlsft.options.parse import parse_options

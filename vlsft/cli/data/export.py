@@ -59,7 +59,7 @@ def _flags(options: DataExportOptions, convention: Convention) -> str:
     if convention.frame:
         flags += ["--reply_coordinates", frame]
     if options.names_model:
-        flags += ["--min_pixels", convention.min_pixels, "--max_pixels", convention.max_pixels]
+        flags += ["--min_pixels", str(convention.min_pixels), "--max_pixels", str(convention.max_pixels)]
     if options.loss_scale == "all":
         flags += ["--loss_scale", "all"]
     return shlex.join(map(str, flags))
