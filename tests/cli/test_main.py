@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -48,3 +49,22 @@ def test_a_closed_pipe_ends_quietly():
     )
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_doctor_names_versions_and_the_kernel(capsys):
+    import torch
+
+    assert main(["doctor"]) == 0
+    rows = {line[:15].strip(): line[15:] for line in capsys.readouterr().out.splitlines()}
+    assert torch.__version__.startswith(rows["torch"])
+    assert rows["deepspeed"] == metadata.version("deepspeed")
+    assert ("flash" in rows["attention"]) == torch.cuda.is_available()
+
+
+def test_doctor_says_what_to_install(capsys, monkeypatch, tmp_path):
+    record = tmp_path / "vlsft-0.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: vlsft\nVersion: 0\nRequires-Dist: pillow>=999\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert main(["doctor"]) == 1
+    assert "pip install 'pillow>=999'" in capsys.readouterr().err
