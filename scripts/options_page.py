@@ -127,7 +127,7 @@ def swift_section() -> Iterator[str]:
             accepted = f" ({', '.join(map(spelling, fate.accepted))})" if fate.accepted else ""
             refused.setdefault(fate.reason, []).append(f"`--{name}`{accepted}")
     yield "## The other flags of `swift sft`\n"
-    yield "`--hub_token` sets `HF_TOKEN`, and `--model_kwargs` sets the pixel limits. These have no effect, and say so:\n"
+    yield "`--hub_token` sets `HF_TOKEN`, and `--model_kwargs` the pixel limits. These have no effect, and say so:\n"
     yield table("flags, why", ([", ".join(flags), reason] for reason, flags in unneeded.items()))
     yield "These are refused, except at the values in brackets:\n"
     yield table("flags, why", ([", ".join(flags), reason] for reason, flags in refused.items()))
