@@ -42,17 +42,16 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def stamp_of(path: str) -> str | None:
-    """Differs after any write to the file, even one that restores its modification time. None if it is no file."""
+def stamp_of(path: str) -> str:
+    """Differs after any write to a file or folder, even one that restores its modification time."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
-        return None
-    if not stat.S_ISREG(status.st_mode):
-        return None
+        return "absent"
+    kind = "file" if stat.S_ISREG(status.st_mode) else "other"
     if time.time() - status.st_ctime < (SETTLE_S if status.st_ctime_ns % 10**9 else _SETTLE_S_WITH_WHOLE_SECONDS):
-        return f"fresh {os.urandom(8).hex()}"
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        return f"{kind} fresh {os.urandom(8).hex()}"
+    return f"{kind} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """One `--dataset` entry, from its files to checked samples: each file's template, and the reader that it calls for."""
 
+import functools
 import itertools
 import os
 from collections import Counter
@@ -23,7 +24,15 @@ from vlsft.data.records import SUFFIXES, Progress, Record, read_records
 from vlsft.data.sample import Problem, Sample
 from vlsft.data.settings import Settings
 from vlsft.data.spec import Files
-from vlsft.data.templates import NoTemplateFits, Template, load_template, pick_template, read_episodes
+from vlsft.data.templates import (
+    NoTemplateFits,
+    Template,
+    load_template,
+    pick_template,
+    read_episodes,
+    with_default_split,
+)
+from vlsft.data.templates.hooks import nearby
 from vlsft.data.templates.tfrecord import is_tfrecord, read_tfrecord
 from vlsft.errors import UserError
 from vlsft.gui.frames import Frame
@@ -38,7 +47,8 @@ def read_dataset(files: Files, template: str | None, settings: Settings) -> Data
     if dataset := recall_dataset(key, files.name):
         return dataset
     store = ImageStore(os.path.abspath(files.root / files.name))
-    for path in (*paths, *([os.path.expanduser(template)] if template else [])):
+    # A user's own template may be followed by `:SPLIT`.
+    for path in (*paths, *(map(os.path.expanduser, (template, template.rpartition(":")[0])) if template else ())):
         store.watch(path)
     try:
         dataset = _Reading(files, template, settings, store).run()
@@ -57,22 +67,25 @@ class _Reading:
         self._templates: Counter[str] = Counter()
         self._rules: Counter[str] = Counter()
         self._unfit: list[str] = []
+        self._splits: dict[str, None] = {}
         self._episodes: set[str] = set()
         self._by_content: list[bool] = []
         self._context_steps = self._assumed_sizes = 0
 
     def run(self) -> Dataset:
         dataset, lengths = self._dataset, [_length(path) for path in self._files.paths]
-        quiet = None if is_first_rank() else True
-        bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
-        title = f"Checking {self._files.name}"
-        with tqdm(desc=title, total=sum(lengths), bar_format=bar_format, leave=False, delay=1, disable=quiet) as bar:
-            for path, length, start in zip(
-                self._files.paths, lengths, itertools.accumulate([0, *lengths]), strict=False
-            ):
-                self._read_file(
-                    path, lambda share, length=length, start=start: bar.update(start + int(share * length) - bar.n)
-                )
+        with tqdm(
+            desc=f"Checking {self._files.name}",
+            total=sum(lengths),
+            bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
+            leave=False,
+            delay=1,
+            disable=None if is_first_rank() else True,
+        ) as bar:
+            done = 0
+            for path, length in zip(self._files.paths, lengths, strict=True):
+                self._read_file(path, functools.partial(_advance, bar, done, length))
+                done += length
         if self._unfit and not self._templates and not dataset.problems:
             raise UserError(self._unfit[0])
         dataset.notes = self._notes()
@@ -105,14 +118,28 @@ class _Reading:
             store=self._store,
             threads=options.dataset_num_proc,
         )
+        several = len(self._files.paths) > 1
+        id_prefix = f"{path.relative_to(self._files.root).with_suffix('').as_posix()}/" if several else ""
         if template.kind == "chat":
-            self._read_chat(records, finder, template)
+            self._read_chat(records, finder, template, id_prefix)
         else:
-            self._read_episodes(read_episodes(template, records, finder))
+            self._read_episodes(read_episodes(self._with_split(template, finder), records, finder), id_prefix)
         self._rules.update(finder.rules)
+
+    def _with_split(self, template: Template, finder: ImageFinder) -> Template:
+        if not self._files.listed or not template.splits or template.split:
+            return template
+        for candidate in nearby(finder.file, template.splits):
+            finder.watch(candidate)
+        template = with_default_split(template, finder.file, self._settings.held_out)
+        if template.split:
+            way = f"{template.name}:SPLIT::PATH takes others, and {template.name}:all::PATH all"
+            self._splits[f"took the {template.split} episodes of {template.splits} ({way})"] = None
+        return template
 
     def _open(self, path: Path, progress: Progress) -> tuple[Iterator[Record | Problem], list[Record | Problem]]:
         """All the records, and the first few of them."""
+        progress(0)
         binary = path.suffix.lower() not in SUFFIXES and is_tfrecord(path)
         records = read_tfrecord(path) if binary else read_records(path, progress)
         if columns := self._settings.options.columns:
@@ -120,7 +147,6 @@ class _Reading:
                 one if isinstance(one, Problem) else (one[0], rename_columns(one[1], columns)) for one in records
             )
         head, wanted = [], _TFRECORDS_TO_PICK_BY if binary else _RECORDS_TO_PICK_BY
-        progress(0)
         for record in records:
             head.append(record)
             if not (wanted := wanted - (not isinstance(record, Problem))):
@@ -137,12 +163,12 @@ class _Reading:
                 return load_template("ms_swift")
             raise
 
-    def _read_chat(self, records: Iterable[Record | Problem], finder: ImageFinder, template: Template) -> None:
+    def _read_chat(
+        self, records: Iterable[Record | Problem], finder: ImageFinder, template: Template, id_prefix: str
+    ) -> None:
         if template.frame not in self._chat_readers:
             self._chat_readers[template.frame] = ChatReader(self._files.name, self._settings, template.frame)
-        several = len(self._files.paths) > 1
-        prefix = f"{finder.file.relative_to(self._files.root).with_suffix('').as_posix()}/" if several else ""
-        for item in self._chat_readers[template.frame].read(records, finder, prefix):
+        for item in self._chat_readers[template.frame].read(records, finder, id_prefix):
             if isinstance(item, Problem):
                 self._dataset.problems.append(item)
                 continue
@@ -151,7 +177,7 @@ class _Reading:
             if item.group:
                 self._episodes.add(item.group)
 
-    def _read_episodes(self, episodes: Iterable[Episode | Problem]) -> None:
+    def _read_episodes(self, episodes: Iterable[Episode | Problem], id_prefix: str) -> None:
         settings, dataset, convention = self._settings, self._dataset, self._settings.convention
         prompt = convention.prompt
         for text in (prompt.system if convention.system is None else convention.system, prompt.user, prompt.opening):
@@ -166,7 +192,10 @@ class _Reading:
             lone = episode.goal is None and any(step.screenshot.path == episode.id for step in episode.steps)
             for item in render_episode(episode, convention, settings.resize):
                 if isinstance(item, Sample):
-                    item = self._accepted(replace(item, dataset=self._files.name, group="" if lone else item.group))
+                    name = id_prefix + item.id if item.id == str(item.origin.record) else item.id
+                    item = self._accepted(
+                        replace(item, id=name, dataset=self._files.name, group="" if lone else item.group)
+                    )
                 if isinstance(item, Problem):
                     dataset.problems.append(item)
                 else:
@@ -187,15 +216,21 @@ class _Reading:
             listed = [f"{what} ({files:,} files)" if files > 1 else what for what, files in counts.most_common(3)]
             return "; ".join(listed) + (f"; and {len(counts) - 3:,} more" if len(counts) > 3 else "")
 
-        notes = {
-            f"template {tally(self._templates)}": self._templates,
-            f"images: {tally(self._rules)}": self._rules,
-            f"left out {len(self._unfit):,} file(s). The first: {''.join(self._unfit[:1])}": self._unfit,
-            f"{self._context_steps:,} step(s) are flagged wrong or have no target, and are only context": self._context_steps,
-            f"{self._assumed_sizes:,} step(s) have no image and no stated size": self._assumed_sizes,
-        }
+        context, assumed, unfit = self._context_steps, self._assumed_sizes, self._unfit
+        notes = [
+            self._templates and f"template {tally(self._templates)}",
+            self._rules and f"image {tally(self._rules)}",
+            *self._splits,
+            unfit and f"left out {len(unfit):,} file(s). The first: {unfit[0]}",
+            context and f"{context:,} step(s) are flagged as wrong or have no target, and give no sample",
+            assumed and f"{assumed:,} step(s) have no image and no stated size",
+        ]
         concluded = [note for reader in self._chat_readers.values() for note in reader.conclude()]
-        return [f"{self._files.name}: {note}" for note, applies in notes.items() if applies] + concluded
+        return [f"{self._files.name}: {note}" for note in notes if note] + concluded
+
+
+def _advance(bar: tqdm, done: int, length: int, share: float) -> None:
+    bar.update(done + int(share * length) - bar.n)
 
 
 def _length(path: Path) -> int:

@@ -33,7 +33,7 @@ class _Row(msgspec.Struct, array_like=True, gc=False):
 
 
 class _Entry(msgspec.Struct):
-    stamps: dict[str, str | None]
+    stamps: dict[str, str]
     rest: Dataset
     files: list[str]
     messages: list[Message]  # each once, since a system prompt is most of a row
@@ -54,7 +54,7 @@ def recall_dataset(key: str, name: str) -> Dataset | None:
     return entry.rest
 
 
-def remember_dataset(key: str, dataset: Dataset, stamps: dict[str, str | None]) -> None:
+def remember_dataset(key: str, dataset: Dataset, stamps: dict[str, str]) -> None:
     if len(dataset.samples) < MIN_CACHED_SAMPLES:
         return
     files: dict[str, int] = {}

@@ -26,19 +26,20 @@ class ImageStore:
         self._earlier = (key and recall("images", key, dict[str, _Check])) or {}
         self._checks: dict[str, _Check] = {}
         self._seen: dict[str, Screenshot | ValueError] = {}
-        self._stamps: dict[str, str | None] = {}
+        self._stamps: dict[str, str] = {}
         self._spooled: list[str] = []
         self._volatile = False
 
     def knows(self, source: str) -> bool:
         return source in self._seen or source in self._earlier
 
-    def watch(self, path: str) -> str | None:
+    def watch(self, path: str) -> bool:
+        """Whether this is a file."""
         if path not in self._stamps:
             self._stamps[path] = stamp_of(path)
-        return self._stamps[path]
+        return self._stamps[path].startswith("file")
 
-    def save(self) -> dict[str, str | None] | None:
+    def save(self) -> dict[str, str] | None:
         """Returns the stamp of every file that was looked at, or None if the same files may give another result."""
         if self._key and self._checks != self._earlier:
             remember("images", self._key, self._checks)
@@ -60,9 +61,9 @@ class ImageStore:
         return found
 
     def _check(self, path: str) -> Screenshot:
-        if (stamp := self.watch(path)) is None:
+        if not self.watch(path):
             raise MissingImage(f"image {path[:300]} is missing")
-        check = self._earlier.get(path)
+        stamp, check = self._stamps[path], self._earlier.get(path)
         if check is None or check[0] != stamp:
             screenshot = probe(path)
             check = (stamp, screenshot.size, screenshot.fingerprint)

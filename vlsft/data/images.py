@@ -34,7 +34,9 @@ class _Rule(NamedTuple):
         return os.path.join(self.base, written[len(self.prefix) :]) if written.startswith(self.prefix) else None
 
     def __str__(self) -> str:
-        return f"{self.prefix} is replaced by {self.base}" if self.prefix else f"paths are relative to {self.base}"
+        return (
+            f"paths have {self.prefix} replaced by {self.base}" if self.prefix else f"paths are relative to {self.base}"
+        )
 
 
 class ImageFinder:
@@ -84,8 +86,8 @@ class ImageFinder:
             return Screenshot(source, size)
 
     def watch(self, path: str | Path) -> bool:
-        """Whether this is a file. Ask before reading one beside the data, so that the cache notices when it changes."""
-        return self._store.watch(os.fspath(path)) is not None
+        """Whether this is a file. Ask before reading a file or folder beside the data, so that the cache follows it."""
+        return self._store.watch(os.fspath(path))
 
     def prefetch(self, values: Iterable[Any], folders: Sequence[str] = ()) -> None:
         """Check many files at once, since most of the time on a cold or remote disk is waiting."""
@@ -130,12 +132,12 @@ class ImageFinder:
         return path or written
 
     def _choose(self, paths: list[str], folders: Sequence[str]) -> None:
-        """The rule that finds the most of `paths`, and of those the nearest."""
+        """The nearest rule that finds half of `paths`, or else the one that finds the most."""
         best = 0
         for rule in dict.fromkeys(rule for path in paths for rule in self._candidates(path, folders)):
             if (found := sum(self.watch(path) for path in map(rule.apply, paths) if path)) > best:
                 best, self._rules[_is_absolute(paths[0])] = found, rule
-            if best == len(paths):
+            if 2 * best >= len(paths):
                 return
 
     def _candidates(self, written: str, folders: Sequence[str]) -> Iterator[_Rule]:

@@ -47,12 +47,12 @@ def load_samples(
     """Bad rows are collected. What concerns a whole file, such as points in no declared frame, raises UserError."""
     if options.image_root and not os.path.isdir(os.path.expanduser(options.image_root)):
         raise UserError(f"--image_root {options.image_root} is not a folder.")
-    settings = Settings(options, convention, resize, model_frame, need_images, need_answers)
+    settings = Settings(options, convention, resize, model_frame, held_out, need_images, need_answers)
     parsed = [parse_spec(spec) for spec in specs]
     if any((spec.count or 0) > MAX_COUNT for spec in parsed):
         raise UserError(f"The count after # in --dataset may be at most {MAX_COUNT:,}.")
     found = _with_distinct_names([find_files(spec, held_out) for spec in parsed])
-    with _collector_paused():
+    with _rare_collections():
         datasets = [read_dataset(files, spec.template, settings) for spec, files in zip(parsed, found, strict=True)]
         samples: list[Sample] = []
         notes: list[str] = []
@@ -77,15 +77,14 @@ def load_samples(
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def _rare_collections() -> Iterator[None]:
     """Samples hold no cycles, and walking them again and again would be much of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(20_000, 100, 100)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 def _with_distinct_names(found: list[Files]) -> list[Files]:

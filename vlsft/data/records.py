@@ -1,6 +1,7 @@
 """JSON, JSONL, Parquet and CSV files as numbered records."""
 
 import csv
+import io
 import itertools
 import json
 import re
@@ -53,10 +54,10 @@ def _values(path: Path, progress: Progress) -> Iterator[Any]:
         yield from _parquet_rows(path, progress)
         return
     length = path.stat().st_size
-    with path.open(encoding="utf-8-sig") as stream:
-        if (table := suffix in (".csv", ".tsv")) or _holds_lines(stream):
+    with path.open("rb") as raw, io.TextIOWrapper(raw, encoding="utf-8-sig") as stream:
+        if (table := suffix in (".csv", ".tsv")) or _holds_lines(stream, suffix):
             for value in _csv_rows(stream, path) if table else _json_lines(stream, path):
-                progress(stream.buffer.tell() / length)
+                progress(raw.tell() / length)
                 yield value
         elif length > MAX_DOCUMENT_BYTES:
             raise UserError(f"{path} is one JSON document of over {MAX_DOCUMENT_BYTES >> 30} GiB. Save it as JSONL.")
@@ -79,21 +80,21 @@ def _join_bare_messages(values: Iterator[Any]) -> Iterator[Any]:
             yield from values
 
 
-def _holds_lines(stream: TextIO) -> bool:
+def _holds_lines(stream: TextIO, suffix: str) -> bool:
     """The content tells JSONL from JSON, since either is often saved under the other's name."""
     lines = (line.strip() for line in iter(lambda: stream.readline(MAX_RECORD_CHARACTERS), ""))
-    head = list(itertools.islice(filter(None, lines), 3))
+    head = list(itertools.islice(filter(None, lines), 2))
     stream.seek(0)
     if len(head) < 2:
         return False
     if head[0].startswith("["):
         return head[0].endswith("]") and head[1].startswith("[")
-    return head[0].endswith("}") or (head[0] != "{" and all(line.startswith("{") for line in head[1:]))
+    return head[0].endswith("}") or (suffix != ".json" and head[0] != "{")
 
 
 def _json_lines(stream: TextIO, path: Path) -> Iterator[Any]:
-    # The standard parser takes the NaN that Python and pandas write. The comma is left by cutting up an array.
-    reader = jsonlines.Reader(_bounded_lines(stream, path), loads=lambda line: json.loads(line.rstrip(", \t\n")))
+    # The standard parser takes the NaN that Python and pandas write.
+    reader = jsonlines.Reader(_bounded_lines(stream, path), loads=json.loads)
     while True:
         try:
             yield reader.read(allow_none=True, skip_empty=True)
@@ -109,7 +110,7 @@ def _bounded_lines(stream: TextIO, path: Path) -> Iterable[str]:
     while line := stream.readline(MAX_RECORD_CHARACTERS):
         if len(line) == MAX_RECORD_CHARACTERS:
             raise UserError(f"{path} has a line of over {MAX_RECORD_CHARACTERS >> 20} MiB, the limit for one record.")
-        yield line
+        yield line.rstrip(", \t\n")  # cutting up an array leaves commas
 
 
 def _broken_json(error: BaseException | None, line: int | None = None) -> _Broken:

@@ -15,6 +15,7 @@ class Settings:
     convention: Convention
     resize: ResizeRule | None
     model_frame: Frame  # what `--coordinates model` means
+    held_out: bool
     need_images: bool
     need_answers: bool
 
@@ -23,7 +24,7 @@ class Settings:
         """Leaves out only the options known to act after reading, so that a new one cannot meet a stale cache."""
         later = {"dataset", "val_dataset", "split_dataset_ratio", "data_seed", "skip_bad_rows", "dataset_num_proc"}
         options = [(name, getattr(self.options, name)) for name in DataOptions.model_fields if name not in later]
-        return repr((options, self.convention, self.resize, self.model_frame, self.need_images, self.need_answers))
+        return repr(vars(self) | {"options": options})
 
     def accepted(self, screenshot: Screenshot) -> Screenshot:
         """Raises ValueError for a shape that the model cannot take."""

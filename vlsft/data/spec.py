@@ -130,7 +130,7 @@ def _from_folder(name: str, root: Path, subsets: list[str], held_out: bool) -> F
     if len(present) == 1:
         return Files(name, root, paths, listed=True)
     # Reading every file would train on the test set.
-    preferred = ("validation", "test") if held_out else ("train", None, "validation")
+    preferred = ("validation", "test", None) if held_out else ("train", None, "validation")
     split = next((split for split in preferred if split in present), "train")
     taken = {split} if held_out or split == "validation" else {"train", None}
     left = [str(path.relative_to(root)) for path in paths if split_of[path] not in taken]

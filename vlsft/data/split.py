@@ -32,7 +32,7 @@ def split_samples(samples: Sequence[Sample], ratio: float, seed: int) -> tuple[l
         if len(free) < 2:
             say(f"{dataset}: nothing is held out, since shared episodes or screenshots tie all its samples together.")
             continue
-        chosen = []
+        chosen: list[str] = []
         for group in free:
             if sizes[group] <= missing and len(chosen) < len(free) - 1:
                 chosen.append(group)

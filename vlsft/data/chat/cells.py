@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from vlsft.gui.geometry import Size
+
 Row = dict[str, Any]
 
 # Where a row has several spellings of one column, the earliest here is read.
@@ -44,8 +46,10 @@ def standard_columns(row: Row) -> Row:
 
 
 def is_chat(row: Row, need_answers: bool) -> bool:
+    """A step with an `instruction`, an `action` and its typed `text` is no question and answer."""
     row = standard_columns(row)
-    return "messages" in row or ("query" in row and ("response" in row or not need_answers))
+    is_step = row.keys() & {"action", "action_type", "bbox"} and row.keys() & {"text", "target", "content"}
+    return "messages" in row or ("query" in row and ("response" in row or not need_answers) and not is_step)
 
 
 def unpack(value: Any, what: str) -> Any:
@@ -83,6 +87,21 @@ def as_text(value: Any, what: str) -> str:
     if not isinstance(value, str):
         raise ValueError(f"{what} must be text, and is {'null' if value is None else repr(value):.60}")
     return value
+
+
+def as_key(value: Any) -> str:
+    """An id as text, or "". Tables turn whole numbers into floats."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip().encode(errors="backslashreplace").decode() if isinstance(value, str | int | float) else ""
+
+
+def stated_size(row: Row) -> Size | None:
+    try:
+        size = Size(int(row["width"]), int(row["height"]))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    return size if min(size) > 0 else None
 
 
 def image_values(row: Row) -> list[Any]:

@@ -35,7 +35,10 @@ def clamp(point: Point, screen: Size) -> Point:
 
 
 class Objects:
-    def __init__(self, value: Any, screenshots: list[Screenshot]) -> None:
+    def __init__(
+        self, value: Any, screenshots: list[Screenshot], scale_for: Callable[[Size], Scale], bbox_format: str
+    ) -> None:
+        self._scale_for, self._plain = scale_for, bbox_format == "new"
         objects = as_object(value, "`objects`")
         self._refs = [as_text(ref, "`objects.ref`") for ref in as_list(objects.get("ref"), "`objects.ref`")]
         boxes = as_list(objects.get("bbox"), "`objects.bbox`")
@@ -49,30 +52,32 @@ class Objects:
                 raise ValueError(f"a box of `objects` is on image {image_id:g}, and the row has {len(screenshots)}")
             screen = screenshots[int(image_id)].size
             self.marks.append(_mark(box, scale_of("norm1" if kind == "norm1" else "pixels", screen)))
-        self._refs_used = self.marks_used = 0
+        self._refs_used = self._marks_used = 0
 
-    def fill(self, text: str, scale_for: Callable[[Size], Scale], plain: bool) -> str:
-        """Call it on the row's texts in reading order. `plain` is ms-swift's `new` format, without box tokens."""
+    def fill(self, text: str) -> str:
+        """Call it on the row's texts in reading order."""
+        return _TAG.sub(lambda tag: self._next_box() if tag[0] == "<bbox>" else self._next_ref(), text)
 
-        def replace(tag: re.Match[str]) -> str:
-            if tag[0] == "<ref-object>":
-                self._refs_used += 1
-                ref = self._refs[self._refs_used - 1] if self._refs_used <= len(self._refs) else ""
-                return ref if plain else f"<|object_ref_start|>{ref}<|object_ref_end|>"
-            self.marks_used += 1
-            if self.marks_used > len(self.marks):
-                return ""
-            points, screen = self.marks[self.marks_used - 1]
-            pairs = [scale_for(screen).write(point) for point in points]
-            if plain:
-                return str([number for pair in pairs for number in pair])
-            return f"<|box_start|>{','.join(f'({x},{y})' for x, y in pairs)}<|box_end|>"
+    def _next_ref(self) -> str:
+        self._refs_used += 1
+        if self._refs_used > len(self._refs):
+            return ""
+        ref = self._refs[self._refs_used - 1]
+        return ref if self._plain else f"<|object_ref_start|>{ref}<|object_ref_end|>"
 
-        return _TAG.sub(replace, text)
+    def _next_box(self) -> str:
+        self._marks_used += 1
+        if self._marks_used > len(self.marks):
+            return ""
+        points, screen = self.marks[self._marks_used - 1]
+        pairs = [self._scale_for(screen).write(point) for point in points]
+        if self._plain:
+            return str([number for pair in pairs for number in pair])
+        return f"<|box_start|>{','.join(f'({x},{y})' for x, y in pairs)}<|box_end|>"
 
     def check_filled(self) -> None:
-        if self.marks_used != len(self.marks):
-            raise ValueError(f"it has {self.marks_used} <bbox> placeholder(s) but {len(self.marks)} in `objects.bbox`")
+        if self._marks_used != len(self.marks):
+            raise ValueError(f"it has {self._marks_used} <bbox> placeholder(s) but {len(self.marks)} in `objects.bbox`")
         if self._refs_used > len(self._refs):
             raise ValueError(
                 f"it has {self._refs_used} <ref-object> placeholder(s) but {len(self._refs)} in `objects.ref`"

@@ -1,5 +1,6 @@
 """Every chat form as one list of turns, with each image at its place. A bad row raises ValueError."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Slot:
     """The place of an image, and what the row says about it."""
 
     value: Any = None
+    has_limits: bool = False
 
 
 @dataclass(slots=True)
@@ -53,11 +55,26 @@ def read_turns(row: Row, system: str | None) -> tuple[list[Turn], bool]:
         system = as_text(own_system, "the system prompt")
     if (system := system_with_tools(system, row.get("tools"))) is not None:
         turns.insert(0, Turn("system", [system]))
+    for turn in turns:
+        turn.parts = list(_merged(turn.parts)) or [""]
     return turns, own_system is not None
 
 
 def slots_of(turns: list[Turn]) -> list[Slot]:
     return [part for turn in turns for part in turn.parts if isinstance(part, Slot)]
+
+
+def _merged(parts: list[str | Slot]) -> Iterator[str | Slot]:
+    """Neighbouring texts as one, without empty ones."""
+    for is_text, run in itertools.groupby(parts, key=lambda part: isinstance(part, str)):
+        if not is_text:
+            yield from run
+        elif text := "".join(map(str, run)):
+            try:
+                text.encode()
+            except UnicodeEncodeError as error:  # JSON can spell these, and a tokenizer cannot take them
+                raise ValueError(f"its text holds half of a character, {text[error.start]!a}") from None
+            yield text
 
 
 def _system_text(turn: Turn) -> str:
@@ -109,7 +126,7 @@ def _turns_of(message: Row) -> Iterator[Turn]:
     elif "loss_mask" in message and role == "user" and _UI_TARS_PLACEHOLDER.fullmatch(str(content)):
         yield Turn(role, [Slot()])
     elif content or not calls:
-        yield Turn(role, [as_text(content, f"the content of a {role} turn")], loss)
+        yield Turn(role, [as_text(content, f"the {role} turn's content")], loss)
     if calls:
         yield Turn("call", [write_calls(calls)], loss)
 
@@ -162,7 +179,8 @@ def _part_of(block: Any) -> str | Slot:
     source = block.get("source")
     if isinstance(source, dict) and source.get("data"):
         return Slot(f"data:;base64,{source['data']}")
-    return Slot(block.get("image") or block.get("image_url") or block.get("url") or block.get("path") or source)
+    value = block.get("image") or block.get("image_url") or block.get("url") or block.get("path") or source
+    return Slot(value, any(block.get(key) for key in ("min_pixels", "max_pixels", "resized_width", "resized_height")))
 
 
 def _fold_tools(turns: list[Turn]) -> list[Turn]:
