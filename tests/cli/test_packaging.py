@@ -1,12 +1,14 @@
 """The package as it is installed outside the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
 import zipfile
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -15,10 +17,19 @@ from vlsft import __version__
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_wheel_adds_only_vlsft_and_finds_its_templates(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    (wheel,) = tmp_path.glob("*.whl")
+def build(target, source, folder):
+    command = [sys.executable, "-m", "hatchling", "build", "--target", target, "--directory", folder]
+    subprocess.run(command, cwd=source, check=True, capture_output=True)
+    return next(folder.iterdir())
+
+
+@pytest.mark.parametrize("through_sdist", [False, True])
+def test_the_wheel_adds_only_vlsft_and_finds_its_templates(tmp_path, through_sdist):
+    source = ROOT
+    if through_sdist:
+        shutil.unpack_archive(build("sdist", ROOT, tmp_path / "sdist"), tmp_path / "source")
+        source = tmp_path / f"source/vlsft-{__version__}"
+    wheel = build("wheel", source, tmp_path / "wheel")
     site = tmp_path / "site"
     zipfile.ZipFile(wheel).extractall(site)
     assert {path.name for path in site.iterdir()} == {"vlsft", f"vlsft-{__version__}.dist-info"}

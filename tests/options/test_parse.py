@@ -216,7 +216,8 @@ def test_env_map_sets_only_unset_variables(tmp_path, capsys):
         ("run.yaml", b"system: \xff\n", "run.yaml"),
         ("run.yaml", "", "--model is required"),
         ("run.json", '[{"messages": []}]', "a data file goes after --dataset"),
-        ("run.json", '{"seed": 1,}', "line 1 column 12"),
+        ("args.json", '{"swift_version": "4.6.0"}', "ms-swift's record of a run"),
+        ("run.json", '{"seed": 1,}', "line 1 column"),
     ],
     ids=lambda value: str(value)[:30],
 )

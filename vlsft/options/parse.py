@@ -82,6 +82,8 @@ def _with_underscores(word: str) -> str:
 def _read_file(cls: type[Options], path: str, notes: list[str]) -> dict[str, Setting]:
     entries = read_config(path)
     is_args_json = entries.pop(VERSION_KEY, None) is not None
+    if "swift_version" in entries:
+        raise UserError(f"{path} is ms-swift's record of a run, with values that it derived. Give its flags instead.")
     if env_map := entries.pop("ENV", None):
         notes += export_variables(env_map)
     settings: dict[str, Setting] = {}
