@@ -25,7 +25,7 @@ actions:
 skip_if: action == 'TYPE' && type_text == ''
 
 box:
-  path: sidecar('element_anno', image_path || screenshot_name).clickable_elements[].bbox
+  path: sidecar('element_anno', image_path || screenshot_name).clickable_elements[*].bbox
   form: xyxy
   at_point: true
   max_share: 0.65

@@ -19,6 +19,7 @@ class Step:
     labelled: bool = True  # a step flagged as wrong is only history for the later ones
     # Without its image or a stated size, a step can be scored only in frames that need no size to convert to.
     usable_frames: tuple[Frame, ...] | None = None
+    goal: str | None = None  # as this step's record words it, which may differ from the first step's
 
 
 @dataclass(frozen=True, slots=True)

@@ -179,7 +179,8 @@ class _Writer:
             answer = self.answer(Reply(step.target.actions, step.thought), step.screenshot.size)
         if step.history is not None and not self._prompt.history.screenshots:
             history = [_Written(text) for text in step.history]
-        request = self.request(step.screenshot, episode.goal or step.instruction or "", step.instruction, history)
+        goal = step.goal or episode.goal or step.instruction or ""
+        request = self.request(step.screenshot, goal, step.instruction, history)
         return (*request, Message("assistant", (answer,), labelled=True))
 
     def request(
@@ -195,8 +196,9 @@ class _Writer:
         text = prompt.user if history or prompt.opening is None else prompt.opening
         for turn in (*history[listed:], _Written("", screenshot, instruction)):
             shown = turn.screenshot or screenshot
-            values = {"screenshot": shown, "goal": goal, "instruction": turn.instruction or goal, "history": lines}
-            messages.append(Message("user", _fill(text, values | _about(self._dialect, self._scale(shown.size)))))
+            values = {"goal": goal, "instruction": turn.instruction or goal, "history": lines}
+            values |= _about(self._dialect, self._scale(shown.size))
+            messages.append(Message("user", _fill(text, {"screenshot": shown, **values})))
             if turn.text:
                 messages.append(Message("assistant", (turn.text,)))
             text = prompt.later

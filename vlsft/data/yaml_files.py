@@ -24,8 +24,9 @@ _Model = TypeVar("_Model", bound=BaseModel)
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a sentence about an unknown name."""
     names = list(known)
-    if nearest := difflib.get_close_matches(word[:100], names, n=1, cutoff=0.7):
-        return f"did you mean {nearest[0]!r}?"
+    folded = {name.casefold(): name for name in names}
+    if nearest := difflib.get_close_matches(word[:100].casefold(), folded, n=1, cutoff=0.7):
+        return f"did you mean {str(folded[nearest[0]])!r}?"
     return f"the choices are {', '.join(names[:40])}"
 
 

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.datasets import actions_of, read, records_of, save_json, save_picture, steps_of, template_of
+from vlsft.data.convention import Convention
 from vlsft.data.images import ImageFinder
+from vlsft.data.prompt import render_episode
 from vlsft.data.templates import load_template, read_episodes
 from vlsft.data.templates.schema import ActionRule, Boxes, Template
 from vlsft.data.templates.screen import Screen
@@ -131,6 +133,7 @@ def test_every_bad_step_is_listed_and_the_rest_are_kept(table):
         ("  off", "\toff", "line 15: broken YAML"),
         ("step: n", "step: &a [*a]", "nested more than"),
         ("path: rect", "path: rects", "box.path: LOG has no key 'rects'; did you mean 'rect'?"),
+        ("path: rect", "path: Rect", "has no key 'Rect'; did you mean 'rect'?"),
         (TABLE, "", "is empty"),
         (TABLE, "- image", "made of `key: value` lines"),
     ],
@@ -140,6 +143,20 @@ def test_a_mistake_in_a_template_names_its_place(table, old, new, message):
     with pytest.raises(UserError) as raised:
         read(file, template)
     assert str(raised.value).startswith(template) and message.replace("LOG", str(file)) in str(raised.value)
+
+
+def test_a_goal_reworded_on_one_row_does_not_cut_the_history(table):
+    file, template = table("1,tap,5,6", "2,tap,7,8")
+    file.write_text(file.read_text().replace("Go,a.png,2", "Go on,a.png,2"))
+    (episode,), _ = read(file, template)
+    request = list(render_episode(episode, Convention("pixels"), None))[1].messages[1].parts[0]
+    assert request.startswith("Task: Go on") and "[5, 6]" in request
+
+
+def test_flags_in_a_table_are_read_however_they_are_spelled(table):
+    rows = [f"{at},off,,,,,{flag}" for at, flag in enumerate(["", "FALSE", "0", "0.0", "no", "True", "1"])]
+    steps = steps_of(*table(*rows, template=TABLE + "context_if: value"))
+    assert [step.labelled for step in steps] == [True] * 5 + [False] * 2
 
 
 def test_a_misspelt_shipped_name_gets_the_nearest():

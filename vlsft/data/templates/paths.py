@@ -15,7 +15,7 @@ from vlsft.data.templates.hooks import Hooks
 from vlsft.data.yaml_files import suggest
 
 _Value = TypeVar("_Value")
-_KEY = re.compile(r"\w[\w /-]*")  # JMESPath itself would want `image/width` and `Tap X` in quotes
+_KEY = re.compile(r"[^][.{}()|&!=<>*@?,:'\"`]+")  # no operator; JMESPath itself would want `Tap X` in quotes
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 

@@ -72,7 +72,7 @@ class _Reader:
         self._lookup = Lookup(finder.file, finder.watch)
         self._in_split = split_filter(template, finder)
         self._targets = TargetReader(template, self._lookup)
-        self._gathered: dict[tuple[str | None, str | None, int], _Gathered] = {}
+        self._gathered: dict[tuple[str | None, int], _Gathered] = {}
         self._spelling_checked = bool(template.keys)  # `keys` has shown that the template fits
 
     def steps_of(self, origin: Origin, record: dict[str, Any]) -> list[_Found]:
@@ -118,7 +118,7 @@ class _Reader:
             try:
                 # Only records that are single steps join into an episode.
                 apart = found.origin.record if found.place is not None or not found.episode else 0
-                episode = self._gathered.setdefault((found.episode, found.goal, apart), _Gathered())
+                episode = self._gathered.setdefault((found.episode, apart), _Gathered())
                 episode.seen += 1
                 number = self._lookup.get(self._template.step, found.scope, values.number)
                 number = episode.seen - 1 if number is None else number
@@ -131,26 +131,26 @@ class _Reader:
                 yield Problem(found.origin.file, found.origin.record, f"step {name}: {error}" if name else str(error))
 
     def episodes(self) -> Iterator[Episode]:
-        for (name, goal, _), episode in self._gathered.items():
+        for (name, _), episode in self._gathered.items():
             if steps := tuple(episode.steps[number] for number in sorted(episode.steps)):
-                yield Episode(name or steps[0].screenshot.path, goal, steps)
+                yield Episode(name or steps[0].screenshot.path, steps[0].goal, steps)
 
     def _check_spelling(self, keys: set[str]) -> None:
         """A misspelt path to something optional, such as a box, would otherwise just find nothing."""
         self._spelling_checked, paths = True, self._template.paths
-        unused = [key for key in keys - {key for where in paths.values() for key in where.keys} if isinstance(key, str)]
+        unused = {key.casefold(): key for key in keys - {key for where in paths.values() for key in where.keys}}
         for name, where in paths.items():
             missing = where.keys and where.keys[0] not in keys
-            if missing and (nearest := difflib.get_close_matches(where.keys[0], unused, 1, _MISSPELLING)):
+            if missing and (nearest := difflib.get_close_matches(where.keys[0].casefold(), unused, 1, _MISSPELLING)):
                 raise UserError(
                     f"{self._template.name}: {name}: {self._finder.file} has no key {where.keys[0]!r}; "
-                    f"did you mean {nearest[0]!r}?"
+                    f"did you mean {unused[nearest[0]]!r}?"
                 )
 
     def _step(self, name: str, found: _Found) -> Step:
         template, lookup, scope = self._template, self._lookup, found.scope
         if values.is_true(lookup(template.skip_if, scope)):
-            return Step(name, found.origin, _NOTHING, Target((), _NOTHING.size), labelled=False)
+            return Step(name, found.origin, _NOTHING, Target((), _NOTHING.size), goal=found.goal, labelled=False)
         instruction = lookup.get(template.instruction, scope, _words)
         if found.goal is None and instruction is None and template.instruction:
             raise absent("instruction", template.instruction, scope)
@@ -180,6 +180,7 @@ class _Reader:
             lookup.get(template.history, scope, lambda at: tuple(filter(None, map(_words, values.items(at))))),
             labelled=not values.is_true(lookup(template.context_if, scope)),
             usable_frames=frames,
+            goal=found.goal,
         )
 
 

@@ -1,5 +1,6 @@
 """From a dataset's numbers to points and boxes in pixels of the screenshot."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -128,12 +129,15 @@ class Screen:
 
     def widgets(self, value: Any, spec: Boxes, point: Point) -> tuple[Box, ...]:
         """Boxes that annotate the whole screen, where a broken one is of no concern."""
-        boxes = corners(value, spec.form)
         if not spec.at_point:
-            return tuple(self._placed(boxes, spec.frame))
+            return tuple(self._placed(corners(value, spec.form), spec.frame))
         scale = self.scale(spec.frame)
-        written = Scale(scale.extent, scale.source).read(*point)
-        holding = self._placed([box for box in boxes if box.holds(written)], spec.frame)
+        x, y = written = Scale(scale.extent, scale.source).read(*point)
+        if spec.form == "xyxy":
+            # A screen has hundreds of widgets, so those that are plain numbers are sifted before they are checked.
+            with contextlib.suppress(TypeError, LookupError):
+                value = [box for box in value if box[0] <= x <= box[2] and box[1] <= y <= box[3]]
+        holding = self._placed([box for box in corners(value, spec.form) if box.holds(written)], spec.frame)
         smallest = min(holding, key=lambda box: box.area, default=None)
         too_large = smallest and spec.max_share < 1 and smallest.area >= spec.max_share * self.size.area
         return (smallest,) if smallest and not too_large else ()

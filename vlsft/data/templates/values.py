@@ -71,5 +71,6 @@ def is_absent(value: Any) -> bool:
 
 def is_true(value: Any) -> bool:
     """A table spells false in several ways."""
-    value = single(value)
-    return value.strip().lower() not in ("", "false", "no", "0") if isinstance(value, str) else bool(value)
+    if isinstance(value := single(value), str | bytes | float):
+        return (text(value) or "").strip().lower() not in ("", "false", "no", "0", "0.0")
+    return bool(value)
