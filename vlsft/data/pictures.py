@@ -144,6 +144,6 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image.info.pop("transparency", None)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    rgb = image if image.mode == "RGB" else image.convert("RGB")
+    rgb = image.convert("RGB")
     rgb.info = {}  # with its EXIF, the next library would turn it again
     return rgb
