@@ -3,8 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 
+from vlsft.console import printable
 from vlsft.runlog.lines import TOKEN_RATE, Line, format_time
-from vlsft.runlog.table import cell, listed, printable
+from vlsft.runlog.table import cell, listed
 
 _SHOWN_SPIKES = 10
 _WIDEST_OPTION = 48

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from numpy.lib.stride_tricks import sliding_window_view
 
+from vlsft.console import printable
 from vlsft.runlog.lines import MEMORY, SPEED, TOKEN_RATE
 from vlsft.runlog.reader import Column, Run, run_names
 from vlsft.runlog.summary import find_spikes
-from vlsft.runlog.table import compact, printable
+from vlsft.runlog.table import compact
 
 _MOST_POINTS = 2000
 _SMOOTHED_FROM = 50
@@ -101,4 +102,4 @@ def _dress(axes: Axes, key: str, title: str, columns: list[Column], bottom_row: 
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=_ROUND_STEPS))
         if key not in ("loss", "token_acc"):
             axes.set_ylim(0, values.max() * 1.08 or 1)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}" if value < 1e4 else compact(value)))

@@ -3,16 +3,12 @@
 import math
 from collections.abc import Callable
 
+from vlsft.console import printable
 from vlsft.runlog.lines import TOKEN_RATE, Line, is_summary, number, planned_steps, step_of
 
 _ROW = "{:1}{:>6} {:>6} │ {:>7} {:>6} {:>6} {:>7} │ {:>10} │ {:>6} {:>5} {:>6} │ {}"
 HEADER = _ROW.format("", "step", "done", "loss", "ppl", "acc", "gnorm", "lr", "tok/s", "mfu", "seen", "left")
 _SHOWN_IDS = 5
-
-
-def printable(value: object) -> str:
-    """Ids and reasons come from users' files, and must not drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
 
 
 def compact(value: float) -> str:
