@@ -46,8 +46,9 @@ class Pack:
         """The places whose queries the last layer needs, their branches, and `wanted` among those places."""
         wanted = np.unique(self.wanted)
         queries, counts, keys = [], [], []
+        end = 0
         for count, branch in zip(self.branches.query_counts, self.branches.keys, strict=True):
-            end = branch[-1] + 1
+            end += count
             low, high = np.searchsorted(wanted, [end - count, end])
             if low < high:
                 queries.append(np.arange(wanted[low], wanted[high - 1] + 1))
@@ -57,10 +58,10 @@ class Pack:
         return kept, Branches(counts, keys), np.searchsorted(kept, self.wanted)
 
 
-def build_pack(tree: Tree, prompt_lengths: Sequence[int] = ()) -> Pack:
-    """`prompt_lengths`, one for each row of the tree, also asks for the token that follows each prompt."""
+def build_pack(tree: Tree, continued: Sequence[int] = ()) -> Pack:
+    """The token that would follow a row is wanted too, for the rows of the tree that `continued` lists."""
     if not tree.rows:
-        return _filler(tree)
+        return filler_pack()
     pictures = tree.pictures
     first_feature = dict(zip(pictures, np.cumsum([0, *(picture.tokens for picture in pictures)]), strict=False))
     places: list[Indices] = []
@@ -94,7 +95,7 @@ def build_pack(tree: Tree, prompt_lengths: Sequence[int] = ()) -> Pack:
         image_features=feature[feature >= 0],
         wanted=np.concatenate(
             [place[at - 1] for place, at in zip(places, labelled, strict=True)]
-            + [place[length - 1 : length] for place, length in zip(places, prompt_lengths, strict=False)]
+            + [places[index][-1:] for index in continued]
         ),
         targets=np.concatenate([row.ids[at] for row, at in zip(tree.rows, labelled, strict=True)]),
         target_rows=np.repeat(np.arange(len(labelled)), [len(at) for at in labelled]),
@@ -106,7 +107,14 @@ def _labelled(row: Row) -> Indices:
     return np.flatnonzero(row.labelled[1:]) + 1
 
 
-def _filler(tree: Tree) -> Pack:
-    """Two tokens and no label, for a rank that has no row but must keep in step."""
-    two, none = np.arange(2), np.empty(0, np.int64)
-    return Pack(tree, np.zeros(2, np.int64), two[None], [], Branches([2], [two]), [], none, none, two[1:], none, none)
+def next_token_pack(ids: Indices, positions: Indices, keys: list[Indices]) -> Pack:
+    """One new token for each of several rows. `keys` are places in a cache, and end with the new token's own."""
+    none = np.empty(0, np.int64)
+    branches = Branches([1] * len(ids), keys)
+    return Pack(Tree([], [], []), ids, positions[None], [], branches, [], none, none, np.arange(len(ids)), none, none)
+
+
+def filler_pack() -> Pack:
+    """One token and no label, for a rank that has no row but must keep in step."""
+    zero = np.zeros(1, np.int64)
+    return next_token_pack(zero, zero, [zero])

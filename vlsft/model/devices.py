@@ -5,13 +5,25 @@ import os
 import platform
 import resource
 import sys
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from vlsft.errors import RunError
+
 GIB = 2**30
+
+
+class PackTokens(NamedTuple):
+    least: int  # below this, recomputing costs less than smaller packs do
+    most: int  # above this, nothing more is gained
+
+
+PACK_TOKENS = {"cuda": PackTokens(8192, 16384), "cpu": PackTokens(1024, 4096)}
 
 # Dense bf16 FLOP/s from NVIDIA's data sheets. The first name that the device's own contains counts.
 _PEAK_FLOPS = {
@@ -72,3 +84,14 @@ def keep_freed_memory(device: torch.device) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, -1)
+
+
+@contextmanager
+def out_of_memory_named(settings: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        # A CPU's allocator raises a plain RuntimeError.
+        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
+            raise
+        raise RunError(f"out of memory. Lower {settings}. ({str(error).partition('. ')[0]})") from None

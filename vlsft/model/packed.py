@@ -19,6 +19,10 @@ from vlsft.model.fused import Angles, use_fused_modules
 from vlsft.model.loss import score_labels
 from vlsft.model.recompute import Recompute
 from vlsft.model.sight import Sight
+from vlsft.model.work import Work
+
+# Takes a layer's number and its new keys and values, and gives those that the pack's branches refer to.
+Remember = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Pass:
     most_labels: int = 0
     recompute: Recompute = field(default_factory=Recompute)
     wants_logits: bool = False  # for the wanted places that have no label
-    remember: Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]] | None = None  # a layer's keys and values
+    remember: Remember | None = None
 
 
 class Output(NamedTuple):
@@ -47,6 +51,7 @@ class PackedModel(nn.Module):
         self.family = family_of(spec.model_type)(plain, spec)
         self.kernel, self.kernel_name = choose_kernel(device, plain.dtype, attn_impl)
         self.sight = Sight(self.family, self.kernel)
+        self.work = Work(self.family)
 
     def forward(self, pack: Pack, how: Pass) -> Output:
         model = self.family.model

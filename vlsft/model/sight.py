@@ -9,10 +9,11 @@ from vlsft.batching.pack import Pack
 from vlsft.encoding.row import Picture
 from vlsft.model.attention import Kernel
 from vlsft.model.families.base import Family
+from vlsft.model.work import trains
 
 # Where calls need not match across ranks, a CPU takes pictures one at a time, so that their activations stay in
 # its cache, and a picture's features do not depend on its neighbours to the last bit.
-_PATCHES_A_CALL = {"cpu": 0, "cuda": 2**16}
+PATCHES_A_CALL = {"cpu": 0, "cuda": 2**16}
 
 
 class FeatureCache:
@@ -40,9 +41,7 @@ class Sight:
         self.kernel = kernel
         self.cache = FeatureCache()
         self.seen: list[Picture] = []  # by the tower itself, in the last pass
-        parts = [family.model.get_submodule(name) for name in (family.tower, *family.aligner)]
-        parameters = [parameter for part in parts for parameter in part.parameters()]
-        self.trains = any(parameter.requires_grad for parameter in parameters)
+        self.trains = trains(*map(family.model.get_submodule, (family.tower, *family.aligner)))
         self.in_step = self.trains  # ZeRO needs exactly one call a pack on every rank; also set for sharded weights
 
     def read_pixels(self, picture: Picture) -> Tensor | None:
@@ -58,7 +57,7 @@ class Sight:
             pixels = [pack.pixels[picture] for picture in pack.pictures] or [self.family.blank_pixels()]
             return self._see(pixels, device, recomputed and self.trains)
         fresh: dict[Picture, Tensor] = {}
-        for pictures in self._calls(_PATCHES_A_CALL[device.type]):
+        for pictures in self._calls(PATCHES_A_CALL[device.type]):
             features = self._see([pack.pixels[picture] for picture in pictures], device, False)
             fresh.update(zip(pictures, features.split([picture.tokens for picture in pictures]), strict=True))
         for picture, features in fresh.items():
