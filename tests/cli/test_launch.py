@@ -137,6 +137,12 @@ def test_a_dead_rank_ends_the_run_and_is_named(launch):
     assert message.count("\n") == 1
 
 
+def test_a_fault_of_ours_keeps_its_traceback_and_hides_the_broken_collectives(launch):
+    status, message = launch("crash").end()
+    assert (status, message.count("Traceback")) == (1, 1)
+    assert message.endswith("KeyError: 'a fault of ours'\n")
+
+
 def test_bad_data_is_reported_once_and_no_rank_works(launch):
     run = launch("bad_data")
     assert run.end() == (2, "error: rows.jsonl is missing\n")

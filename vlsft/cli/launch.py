@@ -18,7 +18,7 @@ import psutil
 
 from vlsft.cli.cluster import Cluster, is_rank, wanted_ranks
 from vlsft.cli.launch_folder import FOLDER_VARIABLE, POLL_S, Ending, LaunchFolder, Outcome
-from vlsft.cli.torchrun import Job
+from vlsft.cli.torchrun import TIDYING_S, Job, soon
 from vlsft.console import say
 from vlsft.errors import VlsftError
 from vlsft.train.signals import StopRequests, exit_status
@@ -73,6 +73,9 @@ def _be_rank(work: Callable[[T], int]) -> NoReturn:
     with suppress(OSError):
         folder.report(f"rank-{rank}", outcome)
         sys.stdout.flush()
+    if outcome.ending == Ending.ERROR:
+        # Most errors are raised on all ranks. The first has a folder to tidy, and this exit would cut that short.
+        soon(lambda: len(folder.outcomes()) >= int(os.environ["LOCAL_WORLD_SIZE"]), TIDYING_S)
     # Interpreter shutdown would wait on process groups whose other ends may be gone. A rank that returned exits 0
     # whatever its status, or torchrun would end the first rank while that writes the run's last records.
     os._exit(0 if outcome.ending == Ending.RETURNED else 1)

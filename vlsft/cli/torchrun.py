@@ -23,8 +23,10 @@ from vlsft.cli.launch_folder import POLL_S, Ending, LaunchFolder, Outcome
 from vlsft.errors import RunError
 from vlsft.train.signals import STOP_SIGNALS
 
+TIDYING_S = 1
+"""After an error, ranks that met it too have this long before they are signalled."""
 GRACE_S = 10
-"""After a failure, the other ranks have this long to end by themselves."""
+"""They then have this long before they are killed."""
 FAREWELL_S = 2 * GRACE_S
 """After a failure, the machines wait this long to hear each other's causes."""
 
@@ -85,7 +87,7 @@ def _run(job: Job, folder: LaunchFolder) -> None:
     def absent() -> list[int]:
         return [machine for machine in machines if not store.check([f"joined/{machine}"])]
 
-    if not _soon(lambda: failed() or not absent(), job.timeout_s):
+    if not soon(lambda: failed() or not absent(), job.timeout_s):
         raise RunError(
             f"NODE_RANK {', '.join(map(str, absent()))} did not join {cluster.address}:{cluster.port} "
             f"within --ddp_timeout, {job.timeout_s:g} s."
@@ -104,8 +106,9 @@ def _run(job: Job, folder: LaunchFolder) -> None:
         return
     if agent.is_alive() or folder.first_cause() or not agent.ident:
         failed()
+        soon(lambda: not agent.is_alive(), TIDYING_S)
         _end_ranks()
-        _soon(lambda: not agent.is_alive(), 1)
+        soon(lambda: not agent.is_alive(), 1)
         _exchange_causes(store, cluster, folder)
 
 
@@ -123,8 +126,8 @@ def _open_store(job: Job, folder: LaunchFolder) -> Any:
             return True
         return False
 
-    _soon(lambda: answers() or bool(folder.first_cause()), job.timeout_s)
-    if not _soon(answers, FAREWELL_S if folder.first_cause() else 0):
+    soon(lambda: answers() or bool(folder.first_cause()), job.timeout_s)
+    if not soon(answers, FAREWELL_S if folder.first_cause() else 0):
         raise RunError(f"NODE_RANK 0 did not answer at {address}:{port} within --ddp_timeout, {job.timeout_s:g} s.")
     return TCPStore(address, port, None, False, timeout)
 
@@ -180,9 +183,9 @@ def _end_ranks() -> None:
         return not any(rank.is_running() for rank in ranks)
 
     send(signal.SIGTERM)
-    if not _soon(ended, GRACE_S):
+    if not soon(ended, GRACE_S):
         send(signal.SIGKILL)
-        _soon(ended, GRACE_S)
+        soon(ended, GRACE_S)
 
 
 def _exchange_causes(store: Any, cluster: Cluster, folder: LaunchFolder) -> None:
@@ -191,17 +194,17 @@ def _exchange_causes(store: Any, cluster: Cluster, folder: LaunchFolder) -> None
     folder.report("machine", cause)
     store.set(f"cause/{cluster.machine}", cause.to_json())
     others = {machine: f"cause/{machine}" for machine in range(cluster.machines) if machine != cluster.machine}
-    _soon(lambda: all(store.check([key]) for key in others.values()), FAREWELL_S)
+    soon(lambda: all(store.check([key]) for key in others.values()), FAREWELL_S)
     told = {machine: Outcome.from_json(store.get(key)) for machine, key in others.items() if store.check([key])}
     for machine, theirs in told.items():
         message = f"on NODE_RANK {machine}: {theirs.message}"
         folder.report(f"machine-{machine}", Outcome(Ending(theirs.ending), theirs.status, message))
     store.add("heard", 1)
     if cluster.machine == 0:
-        _soon(lambda: store.add("heard", 0) > len(told), GRACE_S)
+        soon(lambda: store.add("heard", 0) > len(told), GRACE_S)
 
 
-def _soon(happened: Callable[[], bool], seconds: float) -> bool:
+def soon(happened: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not happened():
         if time.monotonic() >= deadline:
