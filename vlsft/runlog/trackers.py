@@ -49,7 +49,9 @@ class WeightsAndBiases:
             resume="allow",
             dir=os.environ.get("WANDB_DIR", folder),
             config={key: value for key, value in options.model_dump(mode="json").items() if not key.endswith("_token")},
-            settings=wandb.Settings(console="off", login_timeout=WAIT_S, init_timeout=WAIT_S, finish_timeout=WAIT_S),
+            settings=wandb.Settings(
+                console="off", quiet=True, login_timeout=WAIT_S, init_timeout=WAIT_S, finish_timeout=WAIT_S
+            ),
         )
         # wandb's own step only rises, so it would drop the steps that a resumed run repeats.
         self._run.define_metric("*", step_metric="train/global_step")
