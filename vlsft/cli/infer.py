@@ -139,7 +139,7 @@ def _answer(options: InferOptions, work: _Work) -> int:
         for start in range(0, len(work.samples), options.write_batch_size):
             batch = work.samples[start : start + options.write_batch_size]
             own = {}
-            for sample, response in model.responses(model.own_share(batch)):
+            for sample, response in model.responses(model.own_share(batch), with_loss=False):
                 own[sample.id] = response.text
                 bar.update(ranks.size)
             texts = {key: text for part in ranks.gather(own) for key, text in part.items()}

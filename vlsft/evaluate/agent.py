@@ -19,6 +19,7 @@ from vlsft.evaluate.local import LocalModel
 from vlsft.evaluate.outcome import reply_reader
 from vlsft.gui.actions import Action, Reply
 from vlsft.gui.dialects import ParseError
+from vlsft.model.generate import Question
 from vlsft.model.ranks import Ranks
 from vlsft.options.eval import GenerationOptions
 
@@ -79,7 +80,7 @@ class Agent:
             row = self._encoder.encode_prompt(messages)
             if len(row) > (limit := self._options.max_length or self._encoder.spec.max_length):
                 raise UserError(f"the request is {len(row)} tokens long, over --max_length {limit}: lower --max_pixels")
-            ((_, response),) = self._model.generate(iter([row]))
+            ((_, response),) = self._model.generate([Question(row)])
         try:
             return self._reader.read(response.text, current.size)
         except ParseError as error:

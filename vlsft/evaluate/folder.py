@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -15,7 +16,7 @@ from vlsft.data.cache import write_whole
 from vlsft.encoding.files import read_json
 from vlsft.encoding.problems import SKIPPED_FILE
 from vlsft.errors import RunError, UserError
-from vlsft.evaluate.outcome import Response
+from vlsft.evaluate.outcome import Labels, Response
 
 RUN = "eval_run.json"
 PREDICTIONS = "predictions.jsonl"
@@ -33,19 +34,9 @@ def writing_to(path: Path) -> Iterator[None]:
         raise RunError(f"{path} cannot be written: {error.strerror}") from None
 
 
+@dataclass(frozen=True)
 class Folder:
-    def __init__(self, path: Path, run: dict[str, Any]) -> None:
-        self.path = path
-        self._run = run
-
-    @property
-    def measured(self) -> dict[str, Any] | None:
-        """The loss and token accuracy, if an earlier start got that far."""
-        return self._run.get("measured")
-
-    def keep_measured(self, measured: dict[str, Any]) -> None:
-        self._run["measured"] = measured
-        self.write(RUN, _as_json(self._run))
+    path: Path
 
     def write(self, name: str, content: bytes) -> None:
         with writing_to(self.path / name):
@@ -70,7 +61,8 @@ class Folder:
                 with suppress(ValueError, KeyError, TypeError):  # a line that a kill tore is asked for again
                     record = json.loads(line)
                     if isinstance(record["response"], str):
-                        responses[record["id"]] = Response(record["response"], record["cut_off"])
+                        labels = Labels(**record["labels"]) if "labels" in record else None
+                        responses[record["id"]] = Response(record["response"], record["cut_off"], labels)
         return responses
 
     def finish(self, predictions: bytes, report: str, summary: dict[str, Any]) -> None:
@@ -104,22 +96,20 @@ def open_folder(output_dir: str | None, settings: dict[str, Any]) -> Iterator[Fo
 
 
 def _claim(path: Path, settings: dict[str, Any]) -> Folder:
-    run = read_json(path / RUN)
-    if run.get("settings") == settings:
-        return Folder(path, run)
+    earlier, folder = read_json(path / RUN), Folder(path)
+    if earlier == settings:
+        return folder
     names = (PREDICTIONS, _OTHER_RANKS, SUMMARY, REPORT, SKIPPED_FILE)
     found = next((file for name in names for file in path.glob(name)), None)
-    if found and not run:
+    if found and not earlier:
         raise UserError(f"{found} exists, and would be overwritten. Choose another --output_dir.")
     if found:
-        earlier = run.get("settings", {})
         changed = [name.replace("_", " ") for name in settings if earlier.get(name) != settings[name]]
         raise UserError(
             f"{path} holds another evaluation, which differs in: {', '.join(changed)}. It is left as it is. "
             "Choose another --output_dir."
         )
-    folder = Folder(path, {"settings": settings})
-    folder.write(RUN, _as_json({"settings": settings}))
+    folder.write(RUN, _as_json(settings))
     return folder
 
 

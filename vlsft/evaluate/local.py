@@ -1,16 +1,16 @@
 """Replies from a model in this process, on one rank or on each of several."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from vlsft.data.sample import Sample
 from vlsft.encoding.encoder import Encoder
-from vlsft.encoding.row import Row
 from vlsft.evaluate.folder import open_folder
 from vlsft.evaluate.job import Job
-from vlsft.evaluate.outcome import Response, prompt_of
+from vlsft.evaluate.outcome import Labels, Response, prompt_of
 from vlsft.evaluate.run import Result, by_group, collect, conclude, still_waiting
+from vlsft.model.generate import Question
 from vlsft.model.load import adapter_folders, load_model, weights_dtype
 from vlsft.model.ranks import Ranks, join_ranks
 from vlsft.model.runner import Runner
@@ -20,20 +20,23 @@ from vlsft.options.eval import GenerationOptions
 class LocalModel:
     def __init__(self, options: GenerationOptions, encoder: Encoder, ranks: Ranks) -> None:
         self._options, self._encoder, self._ranks = options, encoder, ranks
-        self._runner = Runner.of(load_model(encoder.spec, options, ranks.device), ranks, options)
+        self._runner = Runner.of(load_model(encoder.spec, options, ranks.device), encoder.spec, ranks, options)
 
-    def generate(self, rows: Iterator[Row]) -> Iterator[tuple[int, Response]]:
-        """Each row's index and reply, as they finish."""
+    def generate(self, questions: Iterable[Question]) -> Iterator[tuple[int, Response]]:
+        """Each question's index and reply, as they finish."""
         options, encoder = self._options, self._encoder
-        finished = self._runner.generate(
-            rows, encoder.spec.stop_token_ids, options.max_new_tokens, options.max_batch_size
-        )
-        for index, ids, stopped in finished:
-            yield index, Response(encoder.decode(ids), cut_off=not stopped)
+        stop_ids = encoder.spec.stop_token_ids
+        for answer in self._runner.generate(questions, stop_ids, options.max_new_tokens, options.max_batch_size):
+            labels = Labels(answer.tally.label_tokens, answer.tally.correct, answer.tally.loss_sum)
+            yield answer.index, Response(encoder.decode(answer.ids), not answer.stopped, labels)
 
-    def responses(self, samples: Sequence[Sample]) -> Iterator[tuple[Sample, Response]]:
-        rows = (self._encoder.encode_prompt(prompt_of(sample)) for sample in samples)
-        return ((samples[index], response) for index, response in self.generate(rows))
+    def responses(self, samples: Sequence[Sample], *, with_loss: bool) -> Iterator[tuple[Sample, Response]]:
+        encoder = self._encoder
+        questions = (
+            Question(encoder.encode_prompt(prompt_of(sample)), encoder.encode(sample) if with_loss else None)
+            for sample in samples
+        )
+        return ((samples[index], response) for index, response in self.generate(questions))
 
     def own_share(self, samples: Sequence[Sample]) -> list[Sample]:
         """Each episode or screenshot goes whole to the rank that has the fewest tokens so far."""
@@ -49,23 +52,6 @@ class LocalModel:
                 share += group
         return share
 
-    def measure(self, samples: Sequence[Sample]) -> dict[str, Any]:
-        """Collective. Loss and token accuracy of each dataset, and over all labelled tokens."""
-        datasets: dict[str, list[Sample]] = {}
-        for group in by_group(samples):
-            for sample in group:
-                datasets.setdefault(sample.dataset, []).append(sample)
-        parts = {name: self._runner.measure(members, self._encoder) for name, members in datasets.items()}
-
-        def figures(*measured: Any) -> dict[str, float]:
-            tokens = sum(part.label_tokens for part in measured)
-            return {
-                "eval_loss": sum(part.loss * part.label_tokens for part in measured) / tokens,
-                "eval_token_acc": sum(part.token_acc * part.label_tokens for part in measured) / tokens,
-            }
-
-        return {"total": figures(*parts.values()), "by_dataset": {name: figures(part) for name, part in parts.items()}}
-
 
 def evaluate_local(job: Job) -> Result | None:
     """Runs on every rank. The first one gets the result."""
@@ -80,17 +66,13 @@ def evaluate_local(job: Job) -> Result | None:
             responses = folder.replies_so_far()
         folder, responses = ranks.broadcast((folder, responses))
         assert folder is not None
-        waiting, measured = still_waiting(job, responses), folder.measured
-        if waiting or measured is None:
+        if waiting := still_waiting(job, responses):
             model = LocalModel(options, job.encoder, ranks)
-            if measured is None:
-                measured = model.measure(job.samples)
-                if ranks.is_first:
-                    folder.keep_measured(measured)
             share = model.own_share(waiting)
-            for part in ranks.gather(collect(job, folder, model.responses(share), len(share), ranks.rank)):
+            own = collect(job, folder, model.responses(share, with_loss=True), len(share), ranks.rank)
+            for part in ranks.gather(own):
                 responses |= part
-        return conclude(job, folder, responses, measured) if ranks.is_first else None
+        return conclude(job, folder, responses) if ranks.is_first else None
 
 
 def _model_settings(options: GenerationOptions, encoder: Encoder) -> dict[str, Any]:

@@ -17,9 +17,19 @@ from vlsft.gui.scoring.verdict import Cause, Verdict
 
 
 @dataclass(frozen=True, slots=True)
+class Labels:
+    """Sums over the true answer's tokens, as training makes them."""
+
+    tokens: int
+    correct: int
+    loss: float
+
+
+@dataclass(frozen=True, slots=True)
 class Response:
     text: str
     cut_off: bool = False  # it ran into --max_new_tokens
+    labels: Labels | None = None  # only a local model gives these
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def json_line(value: Any) -> bytes:
 
 def record_of(outcome: Outcome, protocol: str) -> dict[str, Any]:
     sample, response, verdict = outcome.sample, outcome.response, outcome.verdicts.get(protocol)
-    record = {
+    record: dict[str, Any] = {
         "id": sample.id,
         "response": response and response.text,
         "cut_off": response is not None and response.cut_off,
@@ -29,6 +30,8 @@ def record_of(outcome: Outcome, protocol: str) -> dict[str, Any]:
         "dataset": sample.dataset,
         "episode": outcome.episode,
     }
+    if response and response.labels:
+        record["labels"] = asdict(response.labels)
     if verdict is None or sample.target is None:
         return record | {"same_text": outcome.same_text}
     return record | {

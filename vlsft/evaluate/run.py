@@ -82,16 +82,10 @@ def collect(
     return responses
 
 
-def conclude(
-    job: Job, folder: Folder, responses: Mapping[str, Response], measured: Mapping[str, Any] | None = None
-) -> Result:
+def conclude(job: Job, folder: Folder, responses: Mapping[str, Response]) -> Result:
     options, samples = job.options, job.samples
     outcomes = score_all(samples, (responses.get(sample.id) for sample in samples), job.reader, options.protocol)
     summary = summarise(outcomes, options.protocol, job.reader)
-    if measured:
-        summary = {**summary, **measured["total"]}
-        for name, figures in measured["by_dataset"].items():
-            summary["by_dataset"][name] |= figures
     missing = [sample for sample in samples if sample.id not in responses]
     summary["notes"] += _missing_note(missing)
     summary |= {"skipped_rows": len(job.skipped), "setup": _setup(job)}

@@ -71,12 +71,13 @@ def summarise(outcomes: Sequence[Outcome], protocol: str, reader: ReplyReader) -
     return {
         **tally(steps, protocol),
         **_text_figures(outcomes),
+        **_label_figures(outcomes),
         "causes": {cause.value: causes[cause] for cause in Cause if cause is not Cause.CORRECT},
         "frame_fit": fit and asdict(fit),
         "notes": ([fit.message] if fit else []) + _dialect_notes(steps, reader),
         "protocols": {name: _under(steps, name) for name in protocols_in(steps)},
         "by_dataset": {
-            name: tally(members, protocol) | _text_figures(members)
+            name: tally(members, protocol) | _text_figures(members) | _label_figures(members)
             for name, members in _split(outcomes, lambda outcome: outcome.sample.dataset).items()
         },
         "by_action": _tallies(steps, protocol, lambda outcome: step_type(target_of(outcome).actions)),
@@ -108,6 +109,16 @@ def _text_figures(outcomes: Sequence[Outcome]) -> Summary:
     """Answers that are no action, such as captions, are compared as text and kept out of step accuracy."""
     matches = [outcome.same_text for outcome in outcomes if not outcome.verdicts]
     return {"text_samples": len(matches), "text_accuracy": share(matches)}
+
+
+def _label_figures(outcomes: Sequence[Outcome]) -> Summary:
+    sums = [outcome.response.labels for outcome in outcomes if outcome.response and outcome.response.labels]
+    if not (tokens := sum(labels.tokens for labels in sums)):
+        return {}
+    return {
+        "eval_loss": sum(labels.loss for labels in sums) / tokens,
+        "eval_token_acc": sum(labels.correct for labels in sums) / tokens,
+    }
 
 
 def _under(steps: Sequence[Outcome], name: str) -> Summary:

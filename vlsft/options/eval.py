@@ -39,7 +39,7 @@ class GenerationOptions(DataOptions, ModelOptions):
     aliases: ClassVar[Mapping[str, str]] = {"ckpt_dir": "model"}
 
     max_new_tokens: Count = flag(512, "The longest reply. One that reaches it is counted as cut off.", gt=0)
-    max_batch_size: int = flag(64, "The most replies that a rank decodes at once. It never changes them.", gt=0)
+    max_batch_size: int | None = flag(None, "The most replies that a rank decodes at once. Default: 64.", gt=0)
 
     @property
     def checkpoint(self) -> str:
