@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ import numpy as np
 from vlsft.batching.tree import grow_tree
 from vlsft.cli.data.common import open_model_if_named
 from vlsft.console import printable
-from vlsft.data.sample import Sample
-from vlsft.data.split import seeded_rank
 from vlsft.encoding.encoder import Encoder
 from vlsft.encoding.prepare import Prepared, examine_samples, require_samples
 from vlsft.encoding.problems import count_causes
 from vlsft.errors import UserError
 from vlsft.options.data_commands import CheckOptions
 from vlsft.options.parse import parse_options
+from vlsft.options.sft_parts import BatchOptions
+from vlsft.train.order import Order
 
 STEP_SAMPLES = 128  # sharing is estimated on steps of this size
 _ESTIMATED_STEPS = 4
@@ -74,21 +74,17 @@ def _tokens(prepared: Prepared, encoder: Encoder, seed: int) -> dict[str, Any]:
         "p95": high,
         "max": most,
         "resized_sizes": _ranked(resized),
-        "shared_by_group_size": {str(size): _shared(prepared.samples, encoder, size, seed) for size in _GROUP_SIZES},
+        "shared_by_group_size": {str(size): _shared(prepared, encoder, size, seed) for size in _GROUP_SIZES},
     }
 
 
-def _shared(samples: Sequence[Sample], encoder: Encoder, group_size: int, seed: int) -> float:
+def _shared(prepared: Prepared, encoder: Encoder, group_size: int, seed: int) -> float:
     """The share of tokens that repeat another row's start in the same step, and so need no computing."""
-    members: Counter[str] = Counter()
-    places = []
-    for sample in samples:
-        places.append(seeded_rank(seed, f"{members[sample.group] // group_size} {sample.group}"))
-        members[sample.group] += 1
-    order = sorted(range(len(samples)), key=places.__getitem__)
+    samples, batches = prepared.samples, BatchOptions(group_size=group_size)
+    order = Order(samples, prepared.lengths, batches, items_a_step=STEP_SAMPLES, seed=seed)
     tokens = computed = 0
-    for start in range(0, min(len(samples), _ESTIMATED_STEPS * STEP_SAMPLES), STEP_SAMPLES):
-        rows = [encoder.encode(samples[index]) for index in order[start : start + STEP_SAMPLES]]
+    for step in range(1, min(order.steps_an_epoch, _ESTIMATED_STEPS) + 1):
+        rows = [encoder.encode(samples[index]) for index in order.samples(step)]
         tokens += sum(map(len, rows))
         computed += grow_tree(rows).computed_tokens
     return round(1 - computed / tokens, 4)
