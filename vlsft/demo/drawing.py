@@ -66,19 +66,19 @@ def panel(width: int, height: int, radius: int, colour: str) -> Image.Image:
 @cache
 def icon(app: str, side: int) -> Image.Image:
     colour, shapes = APPS[app]
-    large = panel(100 * SMOOTHING // 2, 100 * SMOOTHING // 2, 12 * SMOOTHING, colour).copy()
+    large = panel(100 * SMOOTHING // 2, 100 * SMOOTHING // 2, 12 * SMOOTHING, WHITE).copy()
     draw, unit = ImageDraw.Draw(large), large.width // 100
     for shape, numbers in shapes:
         at = [number * unit for number in numbers]
         match shape:
             case "line":
-                draw.line(at, WHITE, 7 * unit, "curve")
+                draw.line(at, colour, 7 * unit, "curve")
             case "ring":
-                draw.ellipse(at, None, WHITE, 6 * unit)
+                draw.ellipse(at, None, colour, 6 * unit)
             case "frame":
-                draw.rounded_rectangle(at, 6 * unit, None, WHITE, 6 * unit)
+                draw.rounded_rectangle(at, 6 * unit, None, colour, 6 * unit)
             case _:
-                getattr(draw, shape)(at, WHITE)
+                getattr(draw, shape)(at, colour)
     return large.resize((side, side), Image.Resampling.LANCZOS)
 
 

@@ -59,13 +59,13 @@ def write_episodes(file: Path, episodes: int, seed: int, blank: bool = False) ->
 
 
 def _episode(rng: random.Random) -> Iterator[Step]:
-    time, app = clock_time(rng.randrange(720)), rng.choice(list(APPS))
+    time = clock_time(rng.randrange(720))
     if rng.random() < SWIPE_SHARE:
-        yield _home(rng, time, {}), {"screen": "no badge", "action": "swipe"}
-    x, y = rng.choice(ICON_PLACES)
-    screen = _home(rng, time, {(x, y): app})
-    place(screen, panel(28, 28, 14, ALERT), x + 22, y - 28)
-    place(screen, words("1", 17), x + 22, y - 28)
+        yield _home(rng.sample(list(APPS), len(APPS)), time), {"screen": "no badge", "action": "swipe"}
+    apps = rng.sample(list(APPS), len(APPS))
+    app, (x, y) = rng.choice(list(zip(apps, ICON_PLACES, strict=True)))
+    screen = _home(apps, time)
+    _badge(screen, x + 23, y - 25)
     yield screen, {"screen": "home", "action": "tap", "box": [x - 35, y - 40, x + 35, y + 40]}
     yield _inbox(rng, time, app)
 
@@ -78,12 +78,16 @@ def _wallpaper() -> Image.Image:
     return corners.resize(SCREEN, Image.Resampling.BILINEAR, box=(0.5, 0.5, 1.5, 1.5))
 
 
-def _home(rng: random.Random, time: str, fixed: dict[tuple[int, int], str]) -> Image.Image:
+def _badge(screen: Image.Image, x: int, y: int) -> None:
+    place(screen, panel(32, 32, 16, ALERT), x, y)
+    place(screen, words("1", 19), x, y)
+
+
+def _home(apps: list[str], time: str) -> Image.Image:
     screen = _wallpaper().copy()
     status_bar(screen, time)
     place(screen, words(time, 64), SCREEN.width // 2, 102)
-    others = rng.sample([app for app in APPS if app not in fixed.values()], rng.randint(8, 15))
-    for (x, y), app in (dict(zip(rng.sample(ICON_PLACES, len(others)), others, strict=True)) | fixed).items():
+    for app, (x, y) in zip(apps, ICON_PLACES, strict=True):
         place(screen, icon(app, 54), x, y - 6)
         place(screen, words(app, 13), x, y + 32)
     place(screen, panel(320, 40, 20, "#ffffff55"), SCREEN.width // 2, 668)
@@ -103,6 +107,5 @@ def _inbox(rng: random.Random, time: str, app: str) -> Step:
         for line, down in ((words(sender, 18), -12), (words(rng.choice(SUBJECTS), 14, "#e4e4f0"), 13)):
             place(screen, line, 82 + line.width // 2, y + down)
     y = rng.choice(heights)
-    place(screen, panel(28, 28, 14, ALERT), 315, y)
-    place(screen, words("1", 17), 315, y)
+    _badge(screen, 315, y)
     return screen, {"screen": "inbox", "action": "tap", "box": [14, y - 39, 346, y + 39]}

@@ -14,7 +14,7 @@ class DemoOptions(_Drawn):
     output_dir: str | None = flag(None, "A new or empty folder. By default output/demo, then output/demo-2 and so on.")
     episodes: int = flag(1200, "Training episodes to draw, of two or three steps each.", ge=1)
     held_out_episodes: int = flag(100, "Episodes to draw for scoring.", ge=1)
-    max_steps: int = flag(500, "Optimizer steps.", ge=1)
+    max_steps: int = flag(800, "Optimizer steps.", ge=1)
 
 
 class LabelScreenOptions(_Drawn):
