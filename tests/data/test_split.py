@@ -1,3 +1,4 @@
+import base64
 import shutil
 
 from hypothesis import given, settings
@@ -42,6 +43,14 @@ def test_rows_that_share_a_screenshot_its_copy_or_an_episode_are_one_group(tmp_p
     assert partition(load(one).samples) == [["1", "2", "3", "4"], ["10"], ["5", "6"], ["7", "8"], ["9"]]
     two = write_rows(tmp_path / "two.jsonl", [chat(images=["e.png"]), chat(images=["g.png"], episode_id=1)])
     assert {("one/5", "one/6", "two/1"), ("two/2",)} <= set(map(tuple, partition(load(one, two).samples)))
+
+
+def test_episodes_that_start_on_the_same_home_screen_stay_apart(tmp_path):
+    home = [picture(tmp_path / f"{at}/home.png") for at in range(2)]
+    starts = [*map(str, home), *[base64.b64encode(home[0].read_bytes()).decode()] * 2, str(picture(tmp_path / "a.png"))]
+    file = write_rows(tmp_path / "x.jsonl", [chat(images=[start], episode=at) for at, start in enumerate(starts)])
+    assert len(partition(load(file).samples)) == load(file).episodes == 5
+    assert len(partition(load(file, write_rows(tmp_path / "y.jsonl", [chat("Go", images=[])])).samples)) == 6
 
 
 def test_the_split_does_not_depend_on_where_the_data_is(tmp_path):

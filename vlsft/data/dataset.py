@@ -69,7 +69,6 @@ class _Reading:
         self._unfit: list[str] = []
         self._splits: dict[str, None] = {}
         self._episodes: set[str] = set()
-        self._by_content: list[bool] = []
         self._context_steps = self._assumed_sizes = 0
 
     def run(self) -> Dataset:
@@ -89,7 +88,7 @@ class _Reading:
         if self._unfit and not self._templates and not dataset.problems:
             raise UserError(self._unfit[0])
         dataset.notes = self._notes()
-        dataset.samples = group_samples(dataset.samples, self._by_content)
+        dataset.samples = group_samples(dataset.samples, [not sample.group for sample in dataset.samples])
         dataset.episodes = len(self._episodes)
         dataset.dialects = dict(sum((reader.dialects for reader in self._chat_readers.values()), Counter[str]()))
         return dataset
@@ -173,7 +172,6 @@ class _Reading:
                 self._dataset.problems.append(item)
                 continue
             self._dataset.samples.append(item)
-            self._by_content.append(True)
             if item.group:
                 self._episodes.add(item.group)
 
@@ -201,7 +199,6 @@ class _Reading:
                 else:
                     dataset.samples.append(item)
                     dataset.rendered += 1
-                    self._by_content.append(lone)
 
     def _accepted(self, sample: Sample) -> Sample | Problem:
         try:

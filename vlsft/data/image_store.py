@@ -2,6 +2,7 @@
 
 import io
 import time
+from pathlib import Path
 
 from vlsft.data.cache import SETTLE_S, cache_folder, digest, recall, remember, stamp_of, write_whole
 from vlsft.data.pictures import MAX_PICTURE_BYTES, BadPicture, UnreadableImage, inspect, probe
@@ -71,7 +72,7 @@ class ImageStore:
         return Screenshot(path, check[1], check[2])
 
     def spool(self, content: bytes, name: str = "the embedded image") -> Screenshot:
-        path = cache_folder() / "pictures" / (content_name := digest(content))[:2] / content_name
+        path = spool_folder() / (content_name := digest(content))[:2] / content_name
         if isinstance(known := self._seen.get(str(path)), Screenshot):
             return known
         try:
@@ -104,6 +105,10 @@ class ImageStore:
         except requests.RequestException as error:
             raise ValueError(f"image {url} cannot be downloaded: {error}") from None
         return self.spool(bytes(content), f"image {url}")
+
+
+def spool_folder() -> Path:
+    return cache_folder() / "pictures"
 
 
 def is_url(source: str) -> bool:

@@ -133,8 +133,9 @@ class ImageFinder:
 
     def _choose(self, paths: list[str], folders: Sequence[str]) -> None:
         """The nearest rule that finds half of `paths`, or else the one that finds the most."""
-        best = 0
-        for rule in dict.fromkeys(rule for path in paths for rule in self._candidates(path, folders)):
+        best, tried = 0, set[_Rule]()
+        for rule in (rule for path in paths for rule in self._candidates(path, folders) if rule not in tried):
+            tried.add(rule)
             if (found := sum(self.watch(path) for path in map(rule.apply, paths) if path)) > best:
                 best, self._rules[_is_absolute(paths[0])] = found, rule
             if 2 * best >= len(paths):

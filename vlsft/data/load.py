@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from vlsft.data.convention import Convention
 from vlsft.data.dataset import read_dataset
 from vlsft.data.dataset_cache import Dataset
-from vlsft.data.groups import group_samples
+from vlsft.data.groups import UNNAMED, group_samples
 from vlsft.data.prompt import DEFAULT_DIALECT
 from vlsft.data.sample import Problem, Sample
 from vlsft.data.settings import Settings
@@ -62,8 +62,8 @@ def load_samples(
             notes += [files.note] if files.note else []
             notes += dataset.notes
             if len(datasets) > 1:
+                by_content += [one.group.startswith(UNNAMED) for one in taken]
                 taken = [replace(one, id=f"{files.name}/{one.id}", group=f"{files.name}/{one.group}") for one in taken]
-                by_content += [not dataset.rendered] * len(taken)
             samples += taken
         samples = _with_distinct_ids(group_samples(samples, by_content) if by_content else samples)
     dialect, dialect_notes = _dialect(datasets, options, convention)
