@@ -2,6 +2,7 @@
 
 import io
 import json
+import time
 
 import pyarrow
 import pyarrow.parquet
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.support.datasets import actions_of, read, save_json, save_picture, steps_of, template_of
+from vlsft.data.cache import SETTLE_S
 from vlsft.data.convention import Convention
 from vlsft.data.images import open_screenshot
 from vlsft.data.load import load_samples
@@ -82,6 +84,14 @@ def test_amex_loads_without_its_elements_and_names_a_broken_one(tmp_path):
     (tmp_path / "b/element_anno" / f"{STEM}-1.json").write_text("{")
     (episode,), (problem,) = read(file)
     assert f"{STEM}-1.json cannot be read" in problem.cause and len(episode.steps) == 5
+
+
+def test_elements_unpacked_after_a_first_start_are_noticed(tmp_path):
+    amex(tmp_path / "AMEX", elements="archive")
+    time.sleep(SETTLE_S * 1.1)  # what was only just written is not cached
+    assert load(tmp_path / "AMEX").samples[0].target.boxes == ()
+    (tmp_path / "AMEX/archive").rename(tmp_path / "AMEX/element_anno")
+    assert load(tmp_path / "AMEX").samples[0].target.boxes == (Box(350, 450, 450, 550),)
 
 
 def test_a_folder_named_annotations_is_not_taken_for_a_download(tmp_path):
