@@ -18,7 +18,7 @@ MAX_PICTURE_PIXELS = 80_000_000  # an 8K screen has 33 million
 MAX_PICTURE_BYTES = 512 * 2**20
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 
-_READ_WHOLE_BYTES = 256 * 2**10  # a larger PNG or JPEG is judged by its two ends, which keeps the check quick
+_READ_WHOLE_BYTES = 256 * 2**10  # a larger PNG is judged by its two ends, which keeps the check quick
 _END_BYTES = 4096
 _END_MARKS = {"PNG": b"\0\0\0\0IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)  # what Pillow's decoders raise
@@ -79,8 +79,8 @@ def inspect(stream: BinaryIO) -> tuple[Size, str]:
             raise
         raise BadPicture(f"is truncated or damaged ({error})") from None
     stream.seek(0)
-    # A PNG ends in a checksum of all its pixels, and a change inside a JPEG shifts the bits that follow.
-    return size, digest(ends + b"%d" % length if closed and not small else stream.read())
+    # A PNG ends in a checksum of all its pixels, so its ends tell it from others. A JPEG's do not.
+    return size, digest(ends + b"%d" % length if closed and image.format == "PNG" and not small else stream.read())
 
 
 def _ends(stream: BinaryIO, length: int) -> bytes:
