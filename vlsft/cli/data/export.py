@@ -15,6 +15,7 @@ from vlsft.cli.data.common import open_model_if_named, whole_file
 from vlsft.console import say
 from vlsft.data.cache import cache_folder
 from vlsft.data.convention import Convention
+from vlsft.data.groups import UNNAMED
 from vlsft.data.images import open_screenshot
 from vlsft.data.sample import Message, Sample, Screenshot
 from vlsft.encoding.prepare import prepare_samples
@@ -42,11 +43,11 @@ def run(argv: list[str]) -> int:
         raise UserError(f"{options.output} is the data being read. Name another file.")
 
     images = ImageFiles(output.with_name(f"{output.stem}_images"))
-    groups = Counter(sample.group for sample in samples)
+    sizes = Counter(sample.group for sample in samples)
     with whole_file(output) as file:
         for sample in tqdm(samples, "Exporting", leave=False, delay=1, disable=None):
             row = row_of(sample, images)
-            if groups[sample.group] > 1:
+            if sizes[sample.group] > 1 and not sample.group.startswith(UNNAMED):
                 row["episode"] = sample.group  # the validation split keeps these together
             file.write(json.dumps(row, ensure_ascii=False) + "\n")
     say(f"Wrote {len(samples):,} rows to {options.output}. Train on them with: {_flags(options, convention)}")
