@@ -76,10 +76,12 @@ def merge_adapters(model: PreTrainedModel, folders: list[Path]) -> PreTrainedMod
     tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
     if tied:
         model.get_output_embeddings().weight = nn.Parameter(model.get_input_embeddings().weight.detach().clone())
+        model.config.tie_word_embeddings = False
     for folder in folders:
         model = _attach(model, folder, trainable=False).merge_and_unload()
     if tied and torch.equal(model.get_output_embeddings().weight, model.get_input_embeddings().weight):
         model.get_output_embeddings().weight = model.get_input_embeddings().weight
+        model.config.tie_word_embeddings = True
     return model
 
 

@@ -4,6 +4,7 @@ import gc
 import io
 import logging
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
@@ -24,8 +25,12 @@ class Zero:
         self._trainable = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         os.environ["DS_ACCELERATOR"] = ranks.device.type  # read at import; otherwise any visible GPU is taken
         import deepspeed
+        from deepspeed.accelerator.cpu_accelerator import CPU_Accelerator
 
+        if ranks.device.type != deepspeed.get_accelerator().device_name():  # another library imported it earlier
+            deepspeed.accelerator.set_accelerator(CPU_Accelerator())
         deepspeed.logger.setLevel(logging.ERROR)
+        warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)  # its calls
         deepspeed.ops.__compatible_ops__ = {}  # so no compiler is probed and no operator is built
         with _quiet_and_quick():
             deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)

@@ -42,5 +42,5 @@ def verify(folder: Path, base: str | None, use_cpu: bool) -> str:
         f"  step {manifest['step']:,}, {manifest['tokens']:,} tokens, "
         f"{'with' if manifest['optimizer_saved'] else 'without'} optimizer state\n"
         f"  {len(manifest['files'])} files ({size / 1e6:,.1f} MB) have their saved sha256\n"
-        f"  the reloaded model's logits {f'are within {error:.1g} of' if error else 'equal'} those at save time"
+        f"  the reloaded model's logits differ from those at save time by {error:.1g} (relative)"
     )
