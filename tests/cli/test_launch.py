@@ -180,6 +180,13 @@ def test_a_machine_that_never_joins_ends_the_other(machine, present, words):
     assert message.count("\n") == 1
 
 
+def test_a_machine_that_vanishes_is_named_and_not_waited_for(machine):
+    first, second = machine(0, "loop", timeout=5), machine(1, "loop", timeout=5)
+    first.seen(0), second.seen(1)
+    second.process.kill()
+    assert first.end() == (1, "error: NODE_RANK 1 stopped answering.\n")
+
+
 def test_one_rank_runs_in_this_process(monkeypatch):
     monkeypatch.setenv("NPROC_PER_NODE", "1")
     assert on_ranks(["sft"], os.getpid) == os.getpid()

@@ -3,6 +3,7 @@
 The launcher starts torchrun (`cli.torchrun`), which starts the same command line once for each rank.
 """
 
+import math
 import os
 import pickle
 import signal
@@ -17,8 +18,8 @@ from typing import NoReturn, TypeVar
 import psutil
 
 from vlsft.cli.cluster import Cluster, is_rank, wanted_ranks
-from vlsft.cli.launch_folder import FOLDER_VARIABLE, POLL_S, Ending, LaunchFolder, Outcome
-from vlsft.cli.torchrun import TIDYING_S, Job, soon
+from vlsft.cli.launch_folder import FOLDER_VARIABLE, Ending, LaunchFolder, Outcome, soon
+from vlsft.cli.torchrun import TIDYING_S, Job
 from vlsft.console import say
 from vlsft.errors import VlsftError
 from vlsft.train.signals import StopRequests, exit_status
@@ -123,9 +124,7 @@ def _kill_tree(process: subprocess.Popen[bytes]) -> None:
 def _wait(torchrun: subprocess.Popen[bytes]) -> str | None:
     """Wait for the run's end. A stop signal goes on to the ranks, which take as long as they need to save."""
     with StopRequests() as stop:
-        while torchrun.poll() is None and not stop.reason:
-            with suppress(subprocess.TimeoutExpired):
-                torchrun.wait(POLL_S)
+        soon(lambda: torchrun.poll() is not None or stop.reason, math.inf)
         if stop.reason and torchrun.poll() is None:
             ranks = psutil.Process(torchrun.pid).children()
             if not ranks:

@@ -2,20 +2,31 @@
 
 import fcntl
 import json
+import math
 import os
 import shutil
 import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
 FOLDER_VARIABLE = "VLSFT_LAUNCH"
-POLL_S = 0.05
+POLL_S = 0.1
+
+
+def soon(happened: Callable[[], object], seconds: float) -> bool:
+    """Wait until it has happened, and say whether that was in time."""
+    deadline = time.monotonic() + seconds
+    while not happened():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(POLL_S)
+    return True
 
 
 class Ending(IntEnum):
@@ -77,8 +88,7 @@ class LaunchFolder:
         partial.rename(self.path / name)
 
     def wait_for(self, name: str) -> bytes:
-        while not (self.path / name).exists():
-            time.sleep(POLL_S)
+        soon((self.path / name).exists, math.inf)
         return (self.path / name).read_bytes()
 
     def report(self, who: str, outcome: Outcome) -> None:

@@ -1,16 +1,15 @@
-"""The process between a launcher and its ranks: torchrun, and what the machines of a run tell each other.
+"""The process between a launcher and its ranks, which runs torchrun and watches how the ranks end.
 
 torchrun runs in a thread, where it installs no signal handlers. Its own would kill ranks that are still saving.
 """
 
 import logging
+import math
 import os
 import pickle
 import signal
 import socket
 import threading
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -19,7 +18,8 @@ from typing import Any, NoReturn
 import psutil
 
 from vlsft.cli.cluster import Cluster
-from vlsft.cli.launch_folder import POLL_S, Ending, LaunchFolder, Outcome
+from vlsft.cli.launch_folder import Ending, LaunchFolder, Outcome, soon
+from vlsft.cli.machines import FAREWELL_S, Machines
 from vlsft.errors import RunError
 from vlsft.train.signals import STOP_SIGNALS
 
@@ -27,8 +27,6 @@ TIDYING_S = 1
 """After an error, ranks that met it too have this long before they are signalled."""
 GRACE_S = 10
 """They then have this long before they are killed."""
-FAREWELL_S = 2 * GRACE_S
-"""After a failure, the machines wait this long to hear each other's causes."""
 
 _sent: set[tuple[int, int]] = set()
 """The (pid, signal) of ranks that were ended from here, and so are no cause."""
@@ -74,42 +72,30 @@ def _import_torch_quietly() -> None:
 
 
 def _run(job: Job, folder: LaunchFolder) -> None:
-    cluster = job.cluster
-    store = _open_store(job, folder)
-    machines = range(cluster.machines)
-    store.set(f"joined/{cluster.machine}", "")
-
-    def failed() -> bool:
-        if folder.first_cause():
-            store.set("failed", "")
-        return store.check(["failed"])
-
-    def absent() -> list[int]:
-        return [machine for machine in machines if not store.check([f"joined/{machine}"])]
-
-    if not soon(lambda: failed() or not absent(), job.timeout_s):
-        raise RunError(
-            f"NODE_RANK {', '.join(map(str, absent()))} did not join {cluster.address}:{cluster.port} "
-            f"within --ddp_timeout, {job.timeout_s:g} s."
-        )
+    machines = Machines(_open_store(job, folder), job.cluster, folder, job.timeout_s)
+    machines.meet()
     agent = threading.Thread(target=_run_agent, args=(job, folder), daemon=True)
-    if not failed():
+
+    def ended() -> bool:
+        return not agent.is_alive()
+
+    if not machines.failed():
         agent.start()
-    try:
-        while agent.is_alive() and not failed():
-            agent.join(4 * POLL_S)
-    except RuntimeError:
-        # The first machine leaves as soon as all have passed torchrun's last barrier.
-        agent.join(GRACE_S)
-        if agent.is_alive():
+        try:
+            soon(lambda: ended() or machines.failed(), math.inf)
+            if ended() and not folder.first_cause():
+                machines.leave()
+                return
+        except RuntimeError:
+            # The first machine leaves as soon as all have passed torchrun's last barrier.
+            if soon(ended, GRACE_S) and not folder.first_cause():
+                return
             raise
-        return
-    if agent.is_alive() or folder.first_cause() or not agent.ident:
-        failed()
-        soon(lambda: not agent.is_alive(), TIDYING_S)
-        _end_ranks()
-        soon(lambda: not agent.is_alive(), 1)
-        _exchange_causes(store, cluster, folder)
+    machines.failed()
+    soon(ended, TIDYING_S)
+    _end_ranks()
+    soon(ended, TIDYING_S)
+    machines.exchange_causes()
 
 
 def _open_store(job: Job, folder: LaunchFolder) -> Any:
@@ -186,28 +172,3 @@ def _end_ranks() -> None:
     if not soon(ended, GRACE_S):
         send(signal.SIGKILL)
         soon(ended, GRACE_S)
-
-
-def _exchange_causes(store: Any, cluster: Cluster, folder: LaunchFolder) -> None:
-    """Every machine ends with the same message, whichever of them met the cause."""
-    cause = folder.first_cause() or Outcome(Ending.PEER, 1, "another machine failed; its output has the cause.")
-    folder.report("machine", cause)
-    store.set(f"cause/{cluster.machine}", cause.to_json())
-    others = {machine: f"cause/{machine}" for machine in range(cluster.machines) if machine != cluster.machine}
-    soon(lambda: all(store.check([key]) for key in others.values()), FAREWELL_S)
-    told = {machine: Outcome.from_json(store.get(key)) for machine, key in others.items() if store.check([key])}
-    for machine, theirs in told.items():
-        message = f"on NODE_RANK {machine}: {theirs.message}"
-        folder.report(f"machine-{machine}", Outcome(Ending(theirs.ending), theirs.status, message))
-    store.add("heard", 1)
-    if cluster.machine == 0:
-        soon(lambda: store.add("heard", 0) > len(told), GRACE_S)
-
-
-def soon(happened: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not happened():
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(4 * POLL_S)
-    return True
