@@ -34,6 +34,13 @@ def prompt_like(samples: Sequence[Sample], resize: ResizeRule) -> Prompt | None:
     end = _found(_CLOSING.search(shared_end[-min(map(len, turns)) + len(start) :]))
     if (start + end).count(_SCREENSHOT) != 1:
         return None
+    try:
+        return _prompt(system, start, end)
+    except ValueError:  # text that a template cannot spell, such as a screenshot in the system prompt
+        return None
+
+
+def _prompt(system: str, start: str, end: str) -> Prompt:
     return Prompt(
         description="Taken from the chat rows that the model was trained on.",
         system=system,
@@ -54,11 +61,14 @@ def _found(match: re.Match[str] | None) -> str:
 def _opening_of(sample: Sample, resize: ResizeRule) -> tuple[str, str] | None:
     """The system prompt and the first user turn, as template text."""
     has_system = sample.messages[0].role == "system"
-    turn = sample.messages[has_system]
+    turn = sample.messages[min(has_system, len(sample.messages) - 1)]
     screenshots = [part for part in turn.parts if not isinstance(part, str)]
     if turn.role != "user" or len(screenshots) != 1:
         return None
-    seen = resize(screenshots[0].size)
+    try:
+        seen = resize(screenshots[0].size)
+    except ValueError:  # the row is reported when its tokens are counted
+        return None
 
     def as_template(parts: Sequence[object]) -> str:
         text = "".join(

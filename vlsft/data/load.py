@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from vlsft.data.chat_prompt import prompt_like
 from vlsft.data.convention import Convention
 from vlsft.data.dataset import read_dataset
 from vlsft.data.dataset_cache import Dataset
@@ -67,6 +68,8 @@ def load_samples(
             samples += taken
         samples = _with_distinct_ids(group_samples(samples, by_content) if by_content else samples)
     dialect, dialect_notes = _dialect(datasets, options, convention)
+    if resize and not (held_out or options.prompt or any(dataset.rendered for dataset in datasets)):
+        convention = replace(convention, prompt=prompt_like(samples, resize) or convention.prompt)
     return Loaded(
         samples,
         [problem for dataset in datasets for problem in dataset.problems],
