@@ -22,7 +22,7 @@ from tests.support.evaluation import (
 from vlsft.data.convention import Convention
 from vlsft.data.load import load_samples
 from vlsft.evaluate.folder import open_folder
-from vlsft.evaluate.intervals import accuracy_interval, resampled_interval
+from vlsft.evaluate.intervals import accuracy_interval, difference_interval, resampled_interval
 from vlsft.gui.actions import Kind, Reply
 from vlsft.gui.dialects import DIALECTS
 from vlsft.gui.frames import scale_of
@@ -263,8 +263,10 @@ def test_the_interval_is_that_of_drawing_whole_episodes():
     assert high - low > 2.5 * (as_steps[1] - as_steps[0])
 
 
-def test_a_clean_sweep_of_ten_is_not_certainty():
+def test_a_few_episodes_give_no_certainty():
     assert accuracy_interval([(1, 1)] * 10) == pytest.approx((0.7225, 1), abs=1e-4)
+    assert accuracy_interval([(4, 10), (6, 10)]) == pytest.approx((0.0945, 0.9055), abs=1e-4)
+    assert (difference_interval([(1, 1)] * 5), difference_interval([(1, 1)] * 6)) == ((0, 1), (1, 1))
 
 
 def test_compare_pairs_the_samples(tmp_path, capsys):

@@ -5,7 +5,7 @@ from typing import Any
 
 from vlsft.errors import UserError
 from vlsft.evaluate.folder import PREDICTIONS, RUN, SUMMARY
-from vlsft.evaluate.intervals import resampled_interval, totals_by_episode
+from vlsft.evaluate.intervals import difference_interval, totals_by_episode
 from vlsft.evaluate.predictions import read_by_id
 
 
@@ -33,8 +33,7 @@ def compare(first: Path, second: Path, protocol: str | None = None) -> dict[str,
         "step_accuracy_a": sum(right_a.values()) / len(shared),
         "step_accuracy_b": sum(right_b.values()) / len(shared),
         "difference": sum(changes.values()) / len(shared),
-        # One episode would be drawn every time, which says nothing of others.
-        "difference_interval": resampled_interval(episodes) if len(episodes) > 1 else (-1.0, 1.0),
+        "difference_interval": difference_interval(episodes),
         "fixed": [{"id": key, "cause_in_a": a[key].get("cause")} for key in shared if changes[key] > 0],
         "broken": [{"id": key, "cause_in_b": b[key].get("cause")} for key in shared if changes[key] < 0],
     }

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 
 RESAMPLES = 2000
+FEW_EPISODES = 30
 Z_95 = 1.959964
 
 
@@ -30,11 +31,19 @@ def resampled_interval(episodes: list[tuple[int, int]]) -> tuple[float, float]:
 
 
 def accuracy_interval(episodes: list[tuple[int, int]]) -> tuple[float, float]:
-    """Where all episodes score alike, resampling would claim certainty, so Wilson's interval over episodes serves."""
-    share, high = resampled_interval(episodes)
-    if share < high:
-        return share, high
-    weight = Z_95**2 / len(episodes)
+    """Resampling claims too much where episodes are few or all score alike, and Wilson's interval then widens it."""
+    low, high = resampled_interval(episodes)
+    if low < high and len(episodes) >= FEW_EPISODES:
+        return low, high
+    correct, steps = map(sum, zip(*episodes, strict=True))
+    share, weight = correct / steps, Z_95**2 / len(episodes)
     centre = (share + weight / 2) / (1 + weight)
     reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return max(0.0, min(share, centre - reach)), min(1.0, max(share, centre + reach))
+    return max(0.0, min(low, centre - reach)), min(1.0, max(high, centre + reach))
+
+
+def difference_interval(episodes: list[tuple[int, int]]) -> tuple[float, float]:
+    """Five episodes that all moved one way do so by chance once in 16 times, so they do not rule out zero."""
+    low, high = resampled_interval(episodes)
+    moved = sum(change != 0 for change, _ in episodes)
+    return (min(low, 0.0), max(high, 0.0)) if moved <= 5 else (low, high)

@@ -82,6 +82,8 @@ def _spell(actions: Sequence[Action]) -> str:
     """Such as `click [540, 1200]`."""
     words = []
     for action in actions[:MAX_SHOWN_ACTIONS]:
-        kind, *values = to_json(action).values()
-        words.append(" ".join([kind, *(json.dumps(value, ensure_ascii=False) for value in values)]))
+        fields = to_json(action)
+        kind, finger = fields.pop("action"), fields.pop("finger", None)
+        values = [json.dumps(value, ensure_ascii=False) for value in fields.values()]
+        words.append(" ".join([kind, *values, *([f"(finger {finger})"] if finger else [])]))
     return "; ".join(words)
