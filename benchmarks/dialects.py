@@ -42,7 +42,18 @@ PIECES = [
         '{"x":1,"y":2}',
         "0-1 point ",
     ),
-    *('1,2 "text":"', "1,2 keys=['a',", "import ", "<point>", "'>", 'alt="', "<ref>", "# Code:\n"),
+    *(
+        '1,2 "text":"',
+        "1,2 keys=['a',",
+        "1,2 type('",
+        "1,2 text= '",
+        "import ",
+        "<point>",
+        "'>",
+        'alt="',
+        "<ref>",
+        "# Code:\n",
+    ),
 ]
 STARTS = ["", "Action: type(text='", "TYPE ", "pyautogui.click(1,2)\n", "click(1,"]
 

@@ -54,6 +54,8 @@ VARIANTS = {
         ('{"action_type": "navigate_back"}', BACK),
         ('{"action": "type", "text": 1234}', typed("1234")),
         ('{"action": "type", "text": "\\ud83d\\ude42"}', typed("🙂")),
+        ('{"point_2d": [12, 34], "type": "icon"}', CLICK),
+        ('{"type": "tap", "x": 12, "y": 34}', CLICK),
         ("(12, 34)", CLICK),
         ("[10, 30, 14, 38]", CLICK),
         ('<points x1="12" y1="34" alt="the OK button">OK</points>', CLICK),

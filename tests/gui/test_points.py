@@ -61,6 +61,9 @@ FORMS = [
     "Previous taps:\n1. ($X, $Y)\n- ($X2, $Y2)",
     "type(content='') # then\nclick(start_box='($X,$Y)')",
     "The text='a' here, then click($X, $Y)",
+    "Goal: type 'hello' there. History: tap($X,$Y); tap(start_box='($X2,$Y2)')",
+    "The text='a' here, then click($X, $Y), type(text='b')",
+    'mouseClick($X, $Y), {"clickPoint": [$X2, $Y2]}',
     "点击($X, $Y)",
 ]
 PROSE = [
@@ -110,6 +113,11 @@ def test_fractions_become_whole_numbers_and_back():
     shares = scale_of("norm1", SCREEN)
     assert rewrite_points("click(x=.12, y=5e-02)", shares, SOURCE) == "click(x=120, y=100)"
     assert rewrite_points("click(x=120, y=100)", SOURCE, shares) == "click(x=0.12, y=0.05)"
+
+
+@pytest.mark.parametrize("form", ["({}, {})", "CLICK [{}, {}]"])
+def test_unrounded_points_are_points(form):
+    assert rewrite_points(form.format(120.125, 439.8351648), SOURCE, TARGET) == form.format(60, 110)
 
 
 def test_a_point_off_the_screen_is_found():

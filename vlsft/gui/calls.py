@@ -98,7 +98,11 @@ def call_of_object(value: Any) -> Call:
         value = {"action": value.get("name")} | value["arguments"]
     if not isinstance(value, dict):
         raise ParseError(f"an action is a JSON object, not {excerpt(value)}")
-    verb = next((value[key] for key in ("action_type", "action", "type", "name") if key in value), None)
+    verb = value.get("action_type", value.get("action"))
+    if verb is None:  # these two keys may as well describe the element
+        verb = next(
+            (word for word in map(value.get, ("type", "name")) if isinstance(word, str) and is_verb(word)), None
+        )
     if verb is None and {"x", *_START} & {_plain(str(key)) for key in value}:
         verb = "click"
     if not isinstance(verb, str):

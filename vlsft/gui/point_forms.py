@@ -43,7 +43,9 @@ _NAMED_RUN = re.compile(rf"""{_NAMED}(?:[\s,"'\\]{{1,40}}+{_NAMED})++""")
 _HAS_NAMED = re.compile(r"""[=:]\s{0,4}\\?["']?-?\.?\d""")
 _SIDES = {"left": "x<", "top": "y<", "right": "x>", "bottom": "y>", "width": "x*", "height": "y*", "w": "x*", "h": "y*"}
 
-_STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.|(?<!=)'(?!\s*+[,)\]}]))*+'|'(?:[^'\\\n]|\\.)*+')"""
+# A call's argument may hold unescaped apostrophes: it then ends at the quote before a comma or a bracket.
+_ARGUMENT = r"(?<=[=(])'(?:[^'\\\n]|\\.|(?<![=(])'(?!\s*+[,)]))*+'(?=\s*+[,)])"
+_STRING = rf"""(?:"(?:[^"\\]|\\.)*+"|{_ARGUMENT}|'(?:[^'\\\n]|\\.)*+')"""
 _TEXT_KEY = r"(?:\w{1,12}_)?(?:text|content|message|value|answer|label|name|keys?|query)"
 _TYPED = re.compile(
     rf"""\b{_TEXT_KEY}(?:["']\s*+:|\s?=)\s*+(?:{_STRING}|\[(?:\s*+{_STRING},?)++\])"""
@@ -52,6 +54,7 @@ _TYPED = re.compile(
 )
 
 _OPEN = r"""[\s(\["'\\]*+"""
+_WORD_START = r"(?:(?<![a-z])|(?-i:(?=[A-Z][a-z])))"  # also inside snake_case and camelCase
 _POINT_WORD = r"(?:coord(?:inate)?s?|points?|b?box(?:es)?|bounds)"
 _PLACE_WORD = (
     r"(?:pos|position|location|loc|cent(?:er|re)|start|end|from|to|target|touch|lift|click|tap|rect|element|xy|yx)"
@@ -61,21 +64,23 @@ _TAP += r"|long[ _-]?press(?:ed)?|hover|mouse_?(?:move|down|up)|move_?(?:to|mous
 _STROKE = r"swip(?:e|ed|ing)|drag(?:ged|_?to)?|scroll(?:ed)?|left_click_drag|slide"
 
 _KEYED = _ending(
-    rf"""(?<![a-z])(?:{_POINT_WORD}|{_PLACE_WORD})(?:_?\d|_2d|_norm)?(?:\\?["']\s*+:|\s?=){_OPEN}"""
+    rf"""{_WORD_START}(?:{_POINT_WORD}|{_PLACE_WORD})(?:_?\d|_2d|_norm)?(?:\\?["']\s*+:|\s?=){_OPEN}"""
     rf"|<\|?(?:box|bbox|point|points|quad|click|loc|coordinate)(?:_start\|)?>{_OPEN}"
 )
 _Y_FIRST = _ending(rf"""(?:yx\w{{0,8}}|(?<!b)box_2d)\\?["']?\s*+[:=]{_OPEN}""")
 _Y_FIRST_KEY = _ending(rf"""\byx_\w{{1,8}}["']\s*+:{_OPEN}""")
 _CALLED = _ending(
-    rf"(?<![a-z])(?:(?P<stroke>{_STROKE})|{_TAP}|\u70b9\u51fb|move|press|point|type|select|select_option|hscroll)(?:_at)?\({_OPEN}"
-    r"|\binput (?:tap|(?P<adb_stroke>swipe)) "
+    rf"{_WORD_START}(?:(?P<stroke>{_STROKE})|{_TAP}|点击|move|press|point|type|select|select_option|hscroll)"
+    rf"(?:_at)?\({_OPEN}|\binput (?:tap|(?P<adb_stroke>swipe)) "
 )
-# After these, a run is a point only if it also looks like one.
-_SAID = _ending(
+_POINTED = _ending(
     rf"\b(?:{_TAP}|{_STROKE}|move)(?: (?:up|down|left|right))?(?: (?:on|at|from|to))?"
     rf"(?: (?:the )?(?:screen )?(?:{_POINT_WORD}|position|location))?:?\s?{_OPEN}"
     rf"|\b(?:{_TAP}) [^.()\[\]\n]{{1,50}} at {_OPEN}"
-    rf"|\b(?:is|are|located|positioned|cent(?:e?red)) at (?:position |point )?{_OPEN}"
+)
+# These words also introduce a latitude and longitude, so the numbers must look like a screen's.
+_PLACED = _ending(
+    rf"\b(?:is|are|located|positioned|cent(?:e?red)) at (?:position |point )?{_OPEN}"
     rf"|\b(?:coordinates?|bounding box|bbox)(?: (?:of|for) [^.()\[\]\n]{{1,40}})?(?: is| are)?:?{_OPEN}"
     rf"|\b(?:{_POINT_WORD}|position|action|answer|step ?\d+):{_OPEN}"
 )
@@ -83,6 +88,7 @@ _STARTS_ALONE = _ending(r"(?:(?<![^\n])(?:[-*] |\d+[.)] )?|<answer>|</think>)[ \
 _ENDS_ALONE = re.compile(r"[ \t)\]]*+\.?[ \t\r]*+(?:\n|\Z|</answer>|<\|im_end\|>)")
 _CLOSED = re.compile(r"\s*+[)\]]")
 _IN_STRUCTURE = _ending(r"""["']|\w\((?:[^()]*,)?\s*+|<\w+ (?:[^<>]* )?""")
+_ON_A_SCREEN = re.compile(r"\d{1,5}(?:\.\d\d?)?|0?\.\d+|1\.0+")
 _THOUSANDS = re.compile(r"\d{1,3}(?:,\d{3})+")
 
 
@@ -105,7 +111,7 @@ def scan(text: str) -> Scan:
             continue
         if places := _marked(run, numbers):
             marked += places
-        elif _looks_like_points(numbers) and (_is_bracketed(run) or run[0] == text.strip()):
+        elif _could_be_points(numbers) and (_is_bracketed(run) or run[0] == text.strip()):
             unmarked += _pairs(numbers)
     # A thought that repeats the action's own point must move with it.
     known = {place.numbers for place in marked}
@@ -126,13 +132,14 @@ def _marked(run: re.Match[str], numbers: list[re.Match[str]]) -> list[Place]:
         return _pairs([numbers[at ^ 1] for at in range(len(numbers))] if y_first else numbers)
     if call := _before(_CALLED, run):
         return _pairs(_arguments(call, numbers))
-    if not _looks_like_points(numbers):
+    if not _could_be_points(numbers):
         return []
+    said = _before(_POINTED, run) or (_before(_PLACED, run) and all(_ON_A_SCREEN.fullmatch(n[0]) for n in numbers))
     alone = _ENDS_ALONE.match(run.string, run.end())
     if _is_bracketed(run):
-        return _pairs(numbers) if _before(_SAID, run) or (alone and _before(_STARTS_ALONE, run)) else []
+        return _pairs(numbers) if said or (alone and _before(_STARTS_ALONE, run)) else []
     whole = run.start() < LOOK_BACK and run.string[: run.start()].strip() in ("", "<answer>")
-    return _pairs(numbers) if alone and (whole or _before(_SAID, run)) and not _THOUSANDS.fullmatch(run[0]) else []
+    return _pairs(numbers) if alone and (whole or said) and not _THOUSANDS.fullmatch(run[0]) else []
 
 
 def _arguments(call: re.Match[str], numbers: list[re.Match[str]]) -> list[re.Match[str]]:
@@ -150,10 +157,9 @@ def _is_bracketed(run: re.Match[str]) -> bool:
     return opened and bool(_CLOSED.match(run.string, run.end()))
 
 
-def _looks_like_points(numbers: list[re.Match[str]]) -> bool:
-    """Whole, half or fractional coordinates. A phone number's 0199 and a latitude's 48.857 are not."""
-    plausible = all(re.fullmatch(r"(?:0|[1-9]\d{0,4})(?:\.\d)?|0?\.\d+|1\.0+", number[0]) for number in numbers)
-    return plausible and len(numbers) % 2 == 0
+def _could_be_points(numbers: list[re.Match[str]]) -> bool:
+    """No coordinate is written like a phone number's 0199."""
+    return len(numbers) % 2 == 0 and not any(re.match(r"0\d", number[0]) for number in numbers)
 
 
 def _pairs(numbers: list[re.Match[str]]) -> list[Place]:
@@ -169,7 +175,7 @@ def _value(number: str) -> float:
 
 def _names_a_point(run: re.Match[str]) -> bool:
     """`x=3, y=4` is a point in a call, in JSON or in a tag, and may be algebra elsewhere."""
-    if _before(_IN_STRUCTURE, run) or _before(_SAID, run):
+    if _before(_IN_STRUCTURE, run) or _before(_POINTED, run) or _before(_PLACED, run):
         return True
     return bool(_before(_STARTS_ALONE, run) and _ENDS_ALONE.match(run.string, run.end()))
 
