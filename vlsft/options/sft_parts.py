@@ -162,7 +162,7 @@ class MemoryOptions(Options):
         "auto", "How many decoder layers are recomputed: auto, all or a number."
     )
     tower_cache_gb: float | None = flag(
-        None, "Memory for a frozen tower's features, in GiB; 0 turns the cache off. Default: auto.", ge=0
+        None, "Memory for a frozen tower's features, in GiB; 0 turns the cache off. Default: 2.", ge=0
     )
     dataloader_num_workers: int | None = flag(None, "Threads that decode images ahead of the step.", ge=0)
     dry_run: bool = flag(False, "Print the plan and the memory estimate, with no weights and no GPU, and stop.")
