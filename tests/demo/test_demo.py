@@ -18,7 +18,8 @@ def red_pixels(image):
     return sum(count for count, (r, g, b) in image.getcolors(image.width * image.height) if r > 230 and g < 70 > b)
 
 
-def test_the_demo_trains_scores_and_names_its_report(tmp_path, capsys):
+def test_the_demo_trains_scores_and_names_its_report(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("MIN_PIXELS", "200704")  # left over from a real run, and above the demo's limit
     assert main(["demo", "--output_dir", str(tmp_path), *SMALL]) == 0
     before, after = (json.loads((tmp_path / name / "summary.json").read_text()) for name in ("before", "after"))
     printed = capsys.readouterr().out

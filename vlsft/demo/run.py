@@ -1,10 +1,11 @@
 """The demo: draw, build, score, train, score again."""
 
 import json
+import os
 import shlex
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from vlsft.demo.folder import claim_folder
 from vlsft.errors import RunError
 from vlsft.evaluate.folder import REPORT, SUMMARY
 from vlsft.options.demo import DemoOptions
+from vlsft.options.environment import VARIABLES
 
 RunCommand = Callable[[list[str]], int]
 
 PROMPT = 'system: ""\nuser: "{goal}{screenshot}"\nhistory: {actions: 0}\n'
-SHAPE = {
+SHAPE: dict[str, Any] = {
     "width": 128,
     "mlp": 192,
     "heads": 8,
@@ -42,6 +44,7 @@ TRAINING = {
     "gradient_accumulation_steps": 1,
     "learning_rate": 0.001,
     "warmup_steps": 20,
+    "logging_steps": 20,
     "split_dataset_ratio": 0,
     "save_only_model": "true",
     "add_version": "false",
@@ -52,7 +55,7 @@ LONGEST_REPLY = 24
 def run_demo(options: DemoOptions, run_command: RunCommand) -> int:
     folder = claim_folder(options.output_dir)
     trained = folder / "run" / f"checkpoint-{options.max_steps}"
-    with redirect_stdout(sys.stderr):  # stdout is for the demo's own result
+    with _own_settings(), redirect_stdout(sys.stderr):  # stdout is for the demo's own result
         for command in _prepare(folder, trained, options):
             say(f"\n$ vlsft {shlex.join(command)}")
             if status := run_command(command):
@@ -60,6 +63,16 @@ def run_demo(options: DemoOptions, run_command: RunCommand) -> int:
     say("")
     _print_result(folder, trained, options.blank)
     return 0
+
+
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    """MAX_PIXELS and its kin, exported for a real run, would override the demo's checkpoint."""
+    hidden = {name: os.environ.pop(name) for name in VARIABLES.values() if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _prepare(folder: Path, trained: Path, options: DemoOptions) -> list[list[str]]:

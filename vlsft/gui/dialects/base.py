@@ -96,7 +96,7 @@ class Dialect(ABC):
     def guide(self, scale: Scale) -> str:
         """Explains the form to a model. It states no screen size, so that all samples share it."""
         large = scale_of("pixels", Size(10_000, 10_000))
-        forms = "\n".join(self.spell(action, large) for action in _EXAMPLES)
+        forms = "\n".join(self.spell(action, large).replace("\n", "; ") for action in _EXAMPLES)
         forms = re.sub("|".join(_LETTERS), lambda number: _LETTERS[number[0]], forms)
         opening = f' after "{self.opening.strip()}"' if self.opening else ""
         return (
