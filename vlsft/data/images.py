@@ -61,6 +61,8 @@ class ImageFinder:
         self._store = store or ImageStore()
         self._threads = threads or min(16, os.cpu_count() or 1)
         self._rules: dict[bool, _Rule] = {}  # by whether the written path is absolute
+        self._searched: set[tuple[str, ...]] = set()
+        self._bases: dict[tuple[str, ...], list[_Rule]] = {}
 
     @property
     def rules(self) -> list[str]:
@@ -133,6 +135,8 @@ class ImageFinder:
 
     def _choose(self, paths: list[str], folders: Sequence[str]) -> None:
         """The nearest rule that finds half of `paths`, or else the one that finds the most."""
+        paths = [path for path in paths if (path, *folders) not in self._searched]
+        self._searched.update((path, *folders) for path in paths)
         best, tried = 0, set[_Rule]()
         for rule in (rule for path in paths for rule in self._candidates(path, folders) if rule not in tried):
             tried.add(rule)
@@ -150,8 +154,12 @@ class ImageFinder:
         if absolute:
             yield _Rule("", "")
             return
-        for folder in (*Path(os.path.abspath(self.file)).parents, Path.cwd()):
-            yield from (_Rule("", base) for base in _under(str(folder), folders))
+        if (key := tuple(folders)) not in self._bases:
+            places = (*Path(os.path.abspath(self.file)).parents, Path.cwd())
+            bases = dict.fromkeys(base for place in places for base in _under(str(place), folders))
+            # A folder that is absent is watched once, and not for each path.
+            self._bases[key] = [_Rule("", base) for base in bases if os.path.isdir(base) or self.watch(base)]
+        yield from self._bases[key]
 
 
 def _under(base: str, folders: Sequence[str]) -> list[str]:
