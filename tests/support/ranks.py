@@ -9,7 +9,7 @@ from multiprocessing.connection import wait
 TIMEOUT_S = 240
 
 warm = multiprocessing.get_context("forkserver")
-warm.set_forkserver_preload(["vlsft.cli.main", "vlsft.train.run", "pytest"])
+warm.set_forkserver_preload(["vlsft.cli.main", "vlsft.train.run", "deepspeed", "pytest"])
 
 
 def _as_rank(function, args, environment, answer):

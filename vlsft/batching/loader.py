@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from vlsft.batching.pack import Pack
 from vlsft.encoding.row import Picture
+from vlsft.errors import RunError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -48,7 +49,12 @@ class Loader(Generic[T]):
             raise StopIteration
         pack, note, decoded = item
         for picture, future in zip(pack.pictures, decoded, strict=True):
-            if (pixels := future.result()) is not None:
+            try:
+                pixels = future.result()
+            except (MemoryError, OSError, RuntimeError, ValueError) as error:
+                cause = str(error) or type(error).__name__
+                raise RunError(f"cannot prepare the image {picture.screenshot.path}: {cause}") from error
+            if pixels is not None:
                 pack.pixels[picture] = pixels
         self.waited_s += time.perf_counter() - started
         return pack, note

@@ -46,7 +46,9 @@ class Work:
         self._a_label = last_rest + _flops_a_row(model.lm_head.modules(), deep)
         self._a_pair = 4 * text.num_attention_heads * last.self_attn.head_dim * (3 if deep else 1)
         self._layers = len(decoder.layers)
-        self._a_patch = _flops_a_row(tower, self.tower_trains)
+        entry = next(index for index, module in enumerate(tower) if _flops_a_row([module], False))
+        # Pixels need no gradient.
+        self._a_patch = _flops_a_row([tower.pop(entry)], False) + _flops_a_row(tower, self.tower_trains)
         self._a_patch_pair = 4 * family.config.hidden_size * (3 if self.tower_trains else 1)
         self._an_image_token = _flops_a_row(aligner, self.tower_trains or trains(*aligner))
 
