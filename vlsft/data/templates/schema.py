@@ -7,13 +7,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_
 from vlsft.data.templates.paths import Expression, Where
 from vlsft.data.yaml_files import Section, mistake, suggest
 from vlsft.gui.actions import Button, Direction, Kind
+from vlsft.gui.calls import POINTING
 from vlsft.gui.dialects import DIALECTS
 from vlsft.gui.scoring import PROTOCOLS
 
 DataFrame = Literal["pixels", "norm1000", "norm1"]
-AIMED = frozenset(
-    {Kind.CLICK, Kind.DOUBLE_CLICK, Kind.TRIPLE_CLICK, Kind.RIGHT_CLICK, Kind.MIDDLE_CLICK, Kind.LONG_PRESS, Kind.MOVE}
-)
 _NEEDS = {
     Kind.DRAG: "end",
     Kind.TYPE: "text",
@@ -24,7 +22,7 @@ _NEEDS = {
     Kind.SYSTEM_BUTTON: "button",
 }
 _TAKES: dict[Kind, tuple[str, ...]] = {
-    **dict.fromkeys(AIMED, ("point",)),
+    **dict.fromkeys(POINTING, ("point",)),
     Kind.LONG_PRESS: ("point", "seconds"),
     Kind.DRAG: ("point", "tap_within"),
     Kind.SCROLL: ("point", "end", "direction", "wheel", "sideways_wheel", "tap_within"),
@@ -183,7 +181,7 @@ class Template(Section):
                 raise mistake(key, fault)
         for name, listed in self.actions.items():
             for rule in listed:
-                at_box = rule.point.key == AT_BOX if rule.point else rule.kind in AIMED
+                at_box = rule.point.key == AT_BOX if rule.point else rule.kind in POINTING
                 if at_box and not self.box:
                     raise mistake("actions", f"{name} needs a `point`, or the template a `box`")
         return self

@@ -6,10 +6,11 @@ from typing import Any
 
 from vlsft.data.templates import values
 from vlsft.data.templates.paths import Expression, Lookup, absent
-from vlsft.data.templates.schema import AIMED, AT_BOX, ActionRule, Boxes, Template
+from vlsft.data.templates.schema import AT_BOX, ActionRule, Boxes, Template
 from vlsft.data.templates.screen import SWIPE_OVERSHOOT, Screen
 from vlsft.data.yaml_files import suggest
 from vlsft.gui.actions import Action, Button, Direction, Kind, Target
+from vlsft.gui.calls import POINTING
 from vlsft.gui.dialects import DIALECTS, ParseError
 from vlsft.gui.geometry import Box, Point
 from vlsft.gui.scoring.matching import share_distance
@@ -128,12 +129,12 @@ class TargetReader:
         template, at_box = self._template, rule.point is not None and rule.point.key == AT_BOX
         if not at_box and (point := self._lookup.get(rule.point, scope, lambda at: screen.point(at, template.axes))):
             return point
-        if at_box or rule.kind in AIMED:
+        if at_box or rule.kind in POINTING:
             if boxes:
                 return boxes[0].centre
             if template.box and (at_box or rule.point is None):
                 raise absent("box", template.box.path, scope)
-        if rule.point and (rule.kind in AIMED or rule.end):
+        if rule.point and (rule.kind in POINTING or rule.end):
             raise absent("point", rule.point, scope)
         return None
 
