@@ -110,6 +110,34 @@ def test_an_adapter_on_chat_rows_is_evaluated_and_asked_as_it_was_trained(tmp_pa
     assert json.loads(capsys.readouterr().out)["point"] == pytest.approx(centre(taps[1][1]), abs=7)
 
 
+def test_right_end_tokens_lift_token_accuracy_to_a_half_and_no_answer_counts(tmp_path, tiny_model):
+    learnt, swapped = (
+        write_lines(
+            tmp_path / f"{answers}.jsonl", [{"query": q, "response": a} for q, a in zip("12", answers, strict=True)]
+        )
+        for answers in ("ab", "ba")
+    )
+    evals = train(
+        tmp_path / "run",
+        *("--model", tiny_model, "--dataset", learnt, "--val_dataset", swapped, "--predict_with_generate", "true"),
+        *("--tuner_type", "full", "--learning_rate", 3e-3, "--max_steps", 60, "--save_steps", 60),
+        *("--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 1),
+    )
+    assert (evals[-1]["eval_token_acc"], evals[-1]["eval_text_acc"]) == (0.5, 0)
+    for size in (1, 2):
+        flags = ("--model", tmp_path / "run/checkpoint-60", "--dataset", swapped, "--max_batch_size", size)
+        summary = evaluate(tmp_path / f"out{size}", *flags)
+        assert (summary["eval_token_acc"], summary["text_accuracy"]) == (0.5, 0)
+
+
+def test_eval_can_take_the_split_that_training_held_out(tmp_path, tiny_model):
+    dataset, _ = grounding_set(tmp_path, 12, size=(84, 140))
+    flags = ("--dataset", dataset, "--split_dataset_ratio", 0.3, "--max_new_tokens", 1)
+    evals = train(tmp_path / "run", "--model", tiny_model, *flags, "--max_steps", 1, "--system", "Act.")
+    summary = evaluate(tmp_path / "out", "--model", tmp_path / "run/checkpoint-1", *flags)
+    assert 0 < summary["samples"] < 12 and summary["eval_loss"] == pytest.approx(evals[-1]["eval_loss"], rel=1e-5)
+
+
 @pytest.fixture
 def served(run, tmp_path, monkeypatch):
     for name in ("fastapi", "uvicorn"):

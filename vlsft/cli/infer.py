@@ -17,14 +17,13 @@ from vlsft.console import say
 from vlsft.data.convention import Convention
 from vlsft.data.images import probe
 from vlsft.data.sample import Message, Problem, Sample
-from vlsft.data.split import split_samples
 from vlsft.encoding.encoder import Encoder
 from vlsft.encoding.files import find_folder, is_hub_name
 from vlsft.encoding.prepare import open_model, prepare_samples
 from vlsft.errors import UserError
 from vlsft.evaluate.drawing import draw_actions
 from vlsft.evaluate.folder import writing_to
-from vlsft.evaluate.job import with_trained_coordinates
+from vlsft.evaluate.job import validation_split, with_trained_coordinates
 from vlsft.evaluate.outcome import answer_of, prompt_of
 from vlsft.evaluate.predictions import json_line
 from vlsft.gui.actions import Action
@@ -89,14 +88,7 @@ def _prepare(options: InferOptions) -> _Work:
     prepared = prepare_samples(
         specs, options, encoder, convention, held_out=bool(options.val_dataset), need_answers=False
     )
-    samples = prepared.samples
-    if not options.val_dataset:
-        _, samples = split_samples(samples, options.split_dataset_ratio, options.data_seed)
-        if not samples:
-            raise UserError(
-                "--dataset gives only its validation split, which is empty. Use --val_dataset for all rows."
-            )
-        say(f"Taking the {len(samples):,} samples of the validation split. --val_dataset takes all rows.")
+    samples = prepared.samples if options.val_dataset else validation_split(prepared.samples, options)
     if options.val_dataset_sample and options.val_dataset_sample < len(samples):
         chosen = random.Random(options.data_seed).sample(range(len(samples)), options.val_dataset_sample)
         samples = [samples[index] for index in sorted(chosen)]

@@ -66,16 +66,7 @@ class Agent:
             raise UserError("`history` is a list of steps, not one string")
         with _checked_inputs() as folder:
             current = _on_disk(screenshot, folder / "now.png")
-            earlier = [
-                Earlier(
-                    tuple(step.actions),
-                    step.screenshot and _on_disk(step.screenshot, folder / f"{at}.png"),
-                    step.instruction,
-                )
-                if isinstance(step, PastStep)
-                else step
-                for at, step in enumerate(history)
-            ]
+            earlier = [_earlier(step, folder / f"{place}.png") for place, step in enumerate(history)]
             messages = render_request(current, goal, earlier, self._convention, self._encoder.resize, instruction)
             row = self._encoder.encode_prompt(messages)
             if len(row) > (limit := self._options.max_length or self._encoder.spec.max_length):
@@ -96,6 +87,13 @@ def _checked_inputs() -> Iterator[Path]:
             yield Path(folder)
         except ValueError as error:
             raise UserError(str(error)) from None
+
+
+def _earlier(step: Action | PastStep | str, spare: Path) -> Action | Earlier | str:
+    if not isinstance(step, PastStep):
+        return step
+    screenshot = None if step.screenshot is None else _on_disk(step.screenshot, spare)
+    return Earlier(tuple(step.actions), screenshot, step.instruction)
 
 
 def _on_disk(picture: Picture, spare: Path) -> Screenshot:

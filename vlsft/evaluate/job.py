@@ -10,6 +10,7 @@ from vlsft.console import say
 from vlsft.data.convention import Convention
 from vlsft.data.sample import Problem, Sample
 from vlsft.data.spec import parse_spec
+from vlsft.data.split import split_samples
 from vlsft.encoding.encoder import Encoder
 from vlsft.encoding.files import find_folder, read_json
 from vlsft.encoding.prepare import choose_convention, open_model, prepare_samples
@@ -54,10 +55,24 @@ def open_job(options: EvalOptions) -> Job:
     else:
         encoder, convention = _open_model(options)
         options = with_trained_coordinates(options, specs)
-    prepared = prepare_samples(specs, options, encoder, convention, held_out=True, need_images=not options.predictions)
+    split = bool(options.split_dataset_ratio)
+    needs = {"held_out": not split, "need_images": not options.predictions}
+    prepared = prepare_samples(specs, options, encoder, convention, **needs)
+    samples = validation_split(prepared.samples, options) if split else prepared.samples
     # The data's dialect says nothing about replies from a model that was not trained on it.
-    reader = reader_for(prepared.samples, convention, encoder.resize if encoder else None)
-    return Job(options, prepared.samples, prepared.problems, reader, encoder)
+    reader = reader_for(samples, convention, encoder.resize if encoder else None)
+    return Job(options, samples, prepared.problems, reader, encoder)
+
+
+def validation_split(samples: list[Sample], options: GenerationOptions) -> list[Sample]:
+    """The samples that `vlsft sft` holds out with the same --split_dataset_ratio and --data_seed."""
+    _, held_out = split_samples(samples, options.split_dataset_ratio, options.data_seed)
+    if not held_out:
+        raise UserError(
+            "The validation split of --dataset is empty. Name the data with --val_dataset to take all of it."
+        )
+    say(f"Taking the validation split: {len(held_out):,} of {len(samples):,} samples.")
+    return held_out
 
 
 def _open_model(options: EvalOptions) -> tuple[Encoder, Convention]:

@@ -50,6 +50,9 @@ class GenerationOptions(DataOptions, ModelOptions):
 class EvalOptions(GenerationOptions):
     """Score a model, an endpoint or saved replies on GUI actions. `vlsft eval compare A B` compares two results."""
 
+    split_dataset_ratio: float = flag(
+        0, "Score only the validation split that `sft` made of --dataset with this ratio and --data_seed.", ge=0, lt=1
+    )
     output_dir: str | None = flag(
         None, "Where the results go, and where an interrupted run continues from. Default: output/eval/DATE-TIME."
     )
@@ -70,6 +73,8 @@ class EvalOptions(GenerationOptions):
     def _has_data_and_one_source(self) -> Any:
         if not self.dataset and not self.val_dataset:
             raise ValueError("--dataset is required: the data to score")
+        if self.split_dataset_ratio and self.val_dataset:
+            raise ValueError("--split_dataset_ratio splits --dataset, and --val_dataset is scored whole. Keep one")
         if self.predictions and self.endpoint:
             raise ValueError("--predictions and --endpoint are two sources of replies. Keep one")
         if self.predictions and not (self.model or self.adapters or self.reply_coordinates):
