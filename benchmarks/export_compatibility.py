@@ -33,6 +33,8 @@ for folder, _, adapter in (argument.partition("+") for argument in sys.argv[1:])
     processor = hf.AutoProcessor.from_pretrained(folder)
     model, report = hf.AutoModelForImageTextToText.from_pretrained(folder, dtype="float32", output_loading_info=True)
     assert not any(report.values()), report
+    if model.config.model_type == "idefics3":  # 4.57 numbers this tower's patches otherwise, in any checkpoint
+        model.model.vision_model.embeddings.position_embedding.weight.data.zero_()
     if adapter:
         model = __import__("peft").PeftModel.from_pretrained(model, adapter)
     text = processor.apply_chat_template([turn], add_generation_prompt=True)

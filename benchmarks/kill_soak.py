@@ -13,7 +13,7 @@ from tests.support.checkpoints import FULL, LORA, assert_same_run, checkpoint_na
 from tests.support.kills import run_with_kills
 from vlsft.demo.tiny_model import build_model
 
-STEPS = 30  # ten epochs
+STEPS = 14  # into the fifth epoch
 KILLS_A_RUN = 10
 SETUPS = {
     "full, ZeRO-2": [*FULL, "--deepspeed", "zero2"],

@@ -113,6 +113,28 @@ def test_zero3_saves_whole_tensors_that_plain_transformers_loads(tiny_models, ro
         assert (read_probe(folder) - before).abs().max() > 0.1
 
 
+def most_gathered_during_a_save(words):
+    checkpoints, engine = open_checkpoints(words)
+    parameters, shares = list(engine.model.parameters()), []
+
+    def note(*_):
+        shares.append(sum(each.numel() for each in parameters) / sum(each.ds_numel for each in parameters))
+
+    for module in engine.model.modules():  # the probe's forward pass
+        module.register_forward_pre_hook(note)
+    checkpoints.save(engine, Progress(step=1))
+    in_probe = max(shares)
+    for _ in engine.whole_values(parameters):
+        note()
+    return in_probe, max(shares)
+
+
+def test_zero3_never_gathers_the_whole_model_to_save_it(tiny_model, rows, tmp_path):
+    words = command(tiny_model, rows, tmp_path, *FULL, "--deepspeed", "zero3")
+    ((in_probe, in_all),) = run_ranks(most_gathered_during_a_save, 1, words)
+    assert 0 < in_probe <= in_all < 0.25
+
+
 def test_lora_on_a_recomputed_tower_learns_and_frozen_weights_stay(tiny_model, rows, tmp_path):
     flags = ["--recompute_layers", "all", "--save_steps", 1, "--max_steps", 2, "--warmup_steps", 0, "--weight_decay", 0]
     assert main(command(tiny_model, rows, tmp_path / "lora", *LORA, *flags)) == 0

@@ -109,8 +109,9 @@ def test_skipped_and_non_finite_steps_leave_no_trace(tiny_model):
         torch.testing.assert_close(weights, clean[1], rtol=0, atol=0)
 
 
-def test_bf16_keeps_fp32_masters_and_sums_and_starts_quietly(tiny_model, capfd):
-    options = options_for(tiny_model, tuner_type="full", torch_dtype="bfloat16", learning_rate=1e-6, max_grad_norm=0)
+@pytest.mark.parametrize("preset", ["zero1", "zero2"])
+def test_bf16_keeps_fp32_masters_and_sums_and_starts_quietly(tiny_model, capfd, preset):
+    options = options_for(tiny_model, tuner_type="full", torch_dtype="bfloat16", learning_rate=1e-6, deepspeed=preset)
     capfd.readouterr()
     engine = start_engine(read_spec(str(tiny_model)), options, join_ranks(), RowLoss)
     assert capfd.readouterr() == ("", "")

@@ -51,22 +51,26 @@ def test_a_resumed_run_equals_the_unbroken_one_bit_for_bit(family_model, rows, t
     assert_same_run(second, first)
 
 
-def test_a_resume_crosses_ranks_and_stages(tiny_model, rows, unbroken, tmp_path):
-    def resume(output, source, ranks, preset):
-        flags = [*FULL, "--deepspeed", preset, "--save_steps", 1, RESUME, source]
-        run_on(ranks, command(tiny_model, rows, tmp_path / output, *flags, ranks=ranks))
+def test_a_resume_crosses_ranks_and_stages(tiny_model, rows, tmp_path):
+    def leg(name, ranks, *flags):
+        """Six samples a step, so two steps an epoch."""
+        flags = [*FULL, "--gradient_accumulation_steps", 6 // ranks, "--max_steps", 7, *flags]
+        run_on(ranks, command(tiny_model, rows, tmp_path / name, *flags))
 
-    resume("a", unbroken / "checkpoint-2", 2, "zero3")
-    resume("b", tmp_path / "a/checkpoint-3", 2, "zero2_offload")
-    resume("c", tmp_path / "b/checkpoint-4", 1, "zero1")
-    for ours, theirs in zip(steps_of(tmp_path / "c"), steps_of(unbroken), strict=True):
+    own = {"stage": 3, "overlap_comm": True, "sub_group_size": 5000, "stage3_param_persistence_threshold": 1000}
+    (tmp_path / "zero.json").write_text(json.dumps({"zero_optimization": own}))
+    leg("unbroken", 1)
+    leg("run", 2, "--deepspeed", "zero2_offload", "--max_epochs", 2, RESUME, tmp_path / "unbroken/checkpoint-2")
+    leg("run", 3, "--deepspeed", tmp_path / "zero.json", "--max_epochs", 3, RESUME, "latest")  # uneven shares
+    leg("run", 1, RESUME, "latest")
+    manifests = [json.loads((tmp_path / f"run/checkpoint-{step}/manifest.json").read_text()) for step in (4, 6, 7)]
+    assert [(manifest["ranks"], manifest["zero_stage"]) for manifest in manifests] == [(2, 2), (3, 3), (1, 1)]
+    for ours, theirs in zip(steps_of(tmp_path / "run"), steps_of(tmp_path / "unbroken"), strict=True):
         assert ours[1:] == pytest.approx(theirs[1:], rel=1e-4)
-    ours, theirs, start = map(
-        weights_of, (tmp_path / "c/checkpoint-5", unbroken / "checkpoint-5", unbroken / "checkpoint-2")
-    )
-    matrices = [name for name in start if start[name].ndim > 1]  # Adam magnifies the rounding in a key's bias
-    for name in matrices:
-        assert (ours[name] - theirs[name]).norm() < 2e-3 * (theirs[name] - start[name]).norm(), name
+    ours, theirs = (weights_of(tmp_path / name / "checkpoint-7") for name in ("run", "unbroken"))
+    for name, start in weights_of(tmp_path / "unbroken/checkpoint-2").items():
+        if start.ndim > 1:  # part of a key's bias has no gradient but rounding, which Adam magnifies
+            assert (ours[name] - theirs[name]).norm() < 2e-3 * (theirs[name] - start).norm(), name
 
 
 def test_latest_starts_afresh_then_continues_in_the_same_version_folder(tiny_model, rows, unbroken, tmp_path):

@@ -56,6 +56,7 @@ def test_stage_one_serves_stage_zero(deepspeed):
         ({"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme"}}}, "compiled async_io"),
         ({"zero_optimization": {"stage": 4}}, "must be 0, 1, 2 or 3"),
         ({"zero_optimization": {"stage": 2, "reduce_bucket_size": "big"}}, "reduce_bucket_size cannot be"),
+        ({"bf16": {"enabled": "false"}}, "bf16.enabled cannot be"),
         ({"zero_optimisation": {"stage": 2}}, "did you mean zero_optimization.stage"),
         ({"tensor_parallel": {"autotp_size": 2}}, "tensor_parallel.autotp_size"),
     ],

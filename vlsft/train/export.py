@@ -20,7 +20,7 @@ from vlsft.options.export import ExportOptions
 from vlsft.options.model import ModelOptions
 from vlsft.train import folders
 from vlsft.train.checkpoint.manifest import MANIFEST_FILE, check_files, read_manifest
-from vlsft.train.checkpoint.optimizer_state import STATE_FOLDER
+from vlsft.train.checkpoint.optimizer_state import tensor_files
 from vlsft.train.model_card import model_card
 
 
@@ -79,10 +79,10 @@ def _target(options: ExportOptions, source: Path) -> Path:
 
 
 def _check_weights(folder: Path) -> None:
-    """Damage must not pass into an export, which has no hashes to show it. The optimizer's files may be gone."""
+    """Damage must not pass into an export, which has no hashes to show it. Other files may be edited or gone."""
     if (folder / MANIFEST_FILE).exists() and Convention.load(folder):
         manifest = read_manifest(folder)
-        check_files(folder, manifest, [name for name in manifest["files"] if not name.startswith(f"{STATE_FOLDER}/")])
+        check_files(folder, manifest, tensor_files(manifest, of_optimizer=False))
 
 
 def _swift_convention(source: Path) -> Convention:

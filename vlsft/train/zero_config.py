@@ -40,7 +40,6 @@ _SIZES = (
     "stage3_max_live_parameters",
     "stage3_max_reuse_distance",
 )
-_SWITCHES = ("allgather_partitions", "contiguous_gradients", "overlap_comm", "reduce_scatter")
 _WITHOUT_EFFECT = (
     *("steps_per_print", "wall_clock_breakdown", "memory_breakdown", "dump_state", "flops_profiler", "comms_logger"),
     *("tensorboard", "wandb", "csv_monitor", "activation_checkpointing", "aio", "checkpoint"),
@@ -48,6 +47,8 @@ _WITHOUT_EFFECT = (
     *("communication_data_type", "data_types.grad_accum_dtype", "optimizer.params.torch_adam"),
     *(f"fp16.{key}" for key in ("loss_scale", "loss_scale_window", "initial_scale_power", "hysteresis")),
     *("fp16.min_loss_scale", "fp16.consecutive_hysteresis", "fp16.auto_cast"),
+    *(f"{_ZERO}{key}" for key in ("allgather_partitions", "contiguous_gradients", "reduce_scatter")),
+    *(f"{_ZERO}{key}" for key in ("zero_hpz_partition_size", "memory_efficient_linear", "ignore_unused_parameters")),
     *(f"{_ZERO}{key}" for key in ("round_robin_gradients", "stage3_gather_16bit_weights_on_model_save")),
     *(f"{_ZERO}offload_{part}.{key}" for part in ("optimizer", "param") for key in ("pin_memory", "ratio")),
 )
@@ -103,18 +104,20 @@ def _read_settings(content: dict[str, Any], options: SftOptions) -> ZeroSettings
                 f'--deepspeed: offload_{part}.device must be "cpu" or "none", not {json.dumps(device)}. '
                 "NVMe offload needs DeepSpeed's compiled async_io operator, and is not supported"
             )
-    bf16 = given.pop("bf16.enabled", None)
-    tuning = {key: given.pop(_ZERO + key) for key in (*_SIZES, *_SWITCHES) if _ZERO + key in given}
-    for key, value in tuning.items():
-        if not (type(value) is bool if key in _SWITCHES else type(value) in (int, float) and value >= 0):
-            raise UserError(f"--deepspeed: {_ZERO}{key} cannot be {json.dumps(value)}")
+    switches = {key: given.pop(key) for key in ("bf16.enabled", f"{_ZERO}overlap_comm") if key in given}
+    sizes = {_ZERO + key: given.pop(_ZERO + key) for key in _SIZES if _ZERO + key in given}
+    for key, value in (switches | sizes).items():
+        if not (type(value) is bool if key in switches else type(value) in (int, float) and 0 <= value < 2**63):
+            raise UserError(f"--deepspeed: {key} cannot be {json.dumps(value)}")
+    bf16 = switches.pop("bf16.enabled", None)
+    tuning = switches | {key: int(value) for key, value in sizes.items()}
     ignored = tuple(key for key in given if any(f"{key}.".startswith(f"{known}.") for known in _WITHOUT_EFFECT))
     _refuse_the_rest({key: value for key, value in given.items() if key not in ignored}, options)
     return ZeroSettings(
         max(int(stage), 1),
         offloads["optimizer"] == "cpu",
         offloads["param"] == "cpu" and stage == 3,
-        {key: int(value) if key in _SIZES else value for key, value in tuning.items()},
+        {key.removeprefix(_ZERO): value for key, value in tuning.items()},
         ignored,
         None if bf16 is None else "bfloat16" if bf16 else "float32",
     )
@@ -135,7 +138,7 @@ def _refuse_the_rest(given: dict[str, Any], options: SftOptions) -> None:
         "scheduler.type": (None, "--lr_scheduler_type"),
     }
     off = {"fp16.enabled", "optimizer.params.amsgrad", *(_ZERO + key for key in _DEFAULT_ONLY)}
-    known = [*agreed, *_WITHOUT_EFFECT, *(_ZERO + key for key in ("stage", *_SIZES, *_SWITCHES))]
+    known = [*agreed, *_WITHOUT_EFFECT, *(_ZERO + key for key in ("stage", "overlap_comm", *_SIZES))]
     faults = []
     for key, value in given.items():
         if key in agreed:

@@ -105,6 +105,10 @@ class ModelSpec(ABC):
         for name in files.PROCESSOR_FILES:
             if (self.folder / name).exists():
                 shutil.copyfile(self.folder / name, folder / name)
+        tokenizer_config = files.read_json(self.folder / "tokenizer_config.json")
+        if isinstance(tokenizer_config.get("extra_special_tokens"), list):  # transformers 4 fails on this spelling
+            tokenizer_config["additional_special_tokens"] = tokenizer_config.pop("extra_special_tokens")
+            _write_json(folder / "tokenizer_config.json", tokenizer_config)
         image_config = dict(self.image_config)
         self.set_limits(image_config, limits)
         # transformers 4 and vLLM read the first file; transformers 5 prefers the second.

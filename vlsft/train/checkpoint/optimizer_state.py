@@ -16,6 +16,7 @@ from vlsft.errors import UserError
 from vlsft.model.save import WeightFiles
 from vlsft.model.tensor_files import split_by_size
 from vlsft.model.weights import read_shapes
+from vlsft.train.checkpoint.manifest import Manifest
 from vlsft.train.engine import Engine
 
 STATE_FOLDER = "optimizer"  # apart from the weights, since servers load every safetensors file beside the config
@@ -41,6 +42,12 @@ def state_files(engine: Engine, weights: WeightFiles, rank: int) -> WeightFiles:
         for kind, pieces in by_kind.items()
         for number, tensors in enumerate(split_by_size(pieces, _FILE_BYTES))
     }
+
+
+def tensor_files(manifest: Manifest, of_optimizer: bool) -> list[str]:
+    """The checkpoint's state files, or else its weight files."""
+    names = (name for name in manifest["files"] if name.endswith(".safetensors"))
+    return [name for name in names if name.startswith(f"{STATE_FOLDER}/") == of_optimizer]
 
 
 def load_state(engine: Engine, weights: WeightFiles, paths: list[Path]) -> None:

@@ -17,7 +17,13 @@ from vlsft.runlog.lines import LOG_NAME
 from vlsft.train import folders
 from vlsft.train.checkpoint.identity import describe_run, differences
 from vlsft.train.checkpoint.manifest import Manifest, environment, file_hash, read_manifest, write_manifest
-from vlsft.train.checkpoint.optimizer_state import STATE_FOLDER, load_masters_from_weights, load_state, state_files
+from vlsft.train.checkpoint.optimizer_state import (
+    STATE_FOLDER,
+    load_masters_from_weights,
+    load_state,
+    state_files,
+    tensor_files,
+)
 from vlsft.train.checkpoint.probe import probe_inputs, probe_logits, write_probe
 from vlsft.train.checkpoint.progress import Progress
 from vlsft.train.checkpoint.transfer import read_back, write_files
@@ -59,8 +65,7 @@ class Checkpoints:
         manifest = read_manifest(path)
         fresh = self._options.resume_only_model
         load = load_masters_from_weights if fresh else load_state
-        names = [name for name in manifest["files"] if name.endswith(".safetensors")]
-        paths = [path / name for name in names if name.startswith(f"{STATE_FOLDER}/") != fresh]
+        paths = [path / name for name in tensor_files(manifest, of_optimizer=not fresh)]
         weights = weight_files(engine.model, self._options.max_shard_size)
         on_each(self._ranks, lambda: load(engine, weights, paths), f"read {path}")
         engine.resume(0 if fresh else manifest["optimizer_updates"])
