@@ -47,7 +47,7 @@ class PackedModel(nn.Module):
         use_fused_modules(model)
         self.model = model
         self.device = device
-        plain = model.get_base_model() if hasattr(model, "peft_config") else model
+        plain = model.get_base_model() if hasattr(model, "get_base_model") else model
         self.family = family_of(spec.model_type)(plain, spec)
         self.kernel, self.kernel_name = choose_kernel(device, plain.dtype, attn_impl)
         self.sight = Sight(self.family, self.kernel)
