@@ -84,7 +84,7 @@ def check_swift_adapter(folder: Path, rows: Path, python: str, model: str) -> No
     words = command(model, rows, folder / "swift", *LORA, "--max_steps", 2, "--learning_rate", 1e-2)
     words += ["--modules_to_save", "merger", "--model_type", "qwen2_5_vl", "--template", "qwen2_5_vl"]
     words += ["--use_cpu", "true", "--check_model", "false", "--torch_dtype", "float32", "--fp16", "false"]
-    offline = {"USE_HF": "1", "HF_HUB_OFFLINE": "1"}
+    offline = {"USE_HF": "1", "HF_HUB_OFFLINE": "1", "LOCAL_RANK": "-1"}  # a run in this process has set the last
     swift = Path(python).with_name("swift")
     subprocess.run([swift, *words], cwd=rows.parent, env=os.environ | offline, check=True, stdout=sys.stderr)
     adapter = folder / "swift/checkpoint-2"

@@ -55,7 +55,7 @@ def run_on(ranks, *commands):
 def steps_of(run):
     lines = map(json.loads, (Path(run) / "logging.jsonl").read_text().splitlines())
     keys = ("global_step/max_steps", "loss", "grad_norm", "learning_rate", "tokens")
-    return [tuple(line[key] for key in keys) for line in lines if "loss" in line]
+    return [tuple(map(line.get, keys)) for line in lines if "loss" in line]
 
 
 def weights_of(checkpoint):

@@ -17,10 +17,11 @@ from tests.support.ranks import run_ranks
 from vlsft.cli.main import main
 from vlsft.encoding.prepare import prepare_training
 from vlsft.encoding.spec import read_spec
-from vlsft.errors import RunError, UserError, VlsftError
+from vlsft.errors import RunError, UserError
 from vlsft.model.ranks import join_ranks
 from vlsft.options.parse import parse_options
 from vlsft.options.sft import SftOptions
+from vlsft.train import run_folder
 from vlsft.train.checkpoint import Checkpoints, Progress
 from vlsft.train.checkpoint.probe import probe_inputs, probe_logits, read_probe
 from vlsft.train.engine import start_engine
@@ -209,15 +210,19 @@ def test_versions_count_on_and_a_file_is_no_output_folder(tiny_model, rows, tmp_
         pass
 
 
-def resume_where_only_the_first_rank_sees_it(model, rows, output, checkpoint):
-    ranks = join_ranks()
-    seen = checkpoint if ranks.is_first else output / "elsewhere"
-    options = options_of(command(model, rows, output, "--resume_from_checkpoint", seen))
-    with pytest.raises(VlsftError) as failure, open_run_folder(options, ranks):
-        pass
-    return str(failure.value)
+def open_where_only_the_first_rank_sees(model, rows, output, checkpoint):
+    ranks, messages = join_ranks(), []
+    if not ranks.is_first:  # as on a machine with a disk of its own
+        checkpoint, run_folder.LOCK_FILE, run_folder._VISIBLE_WITHIN_S = output / "elsewhere", "unseen", 0
+    for flags in (["--resume_from_checkpoint", checkpoint], []):
+        options = options_of(command(model, rows, output, *flags))
+        with pytest.raises(UserError) as failure, open_run_folder(options, ranks):
+            pass
+        messages.append(str(failure.value))
+    return messages
 
 
-def test_a_checkpoint_that_one_rank_cannot_see_ends_all_of_them(tiny_model, rows, saved, tmp_path):
-    for message in run_ranks(resume_where_only_the_first_rank_sees_it, 2, tiny_model, rows, tmp_path, saved):
-        assert "elsewhere does not exist" in message
+def test_a_folder_that_one_rank_cannot_see_ends_all_of_them(tiny_model, rows, saved, tmp_path):
+    for resuming, starting in run_ranks(open_where_only_the_first_rank_sees, 2, tiny_model, rows, tmp_path, saved):
+        assert "elsewhere does not exist" in resuming
+        assert "must be on a shared file system" in starting

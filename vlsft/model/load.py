@@ -1,6 +1,7 @@
 """Load a model and its adapters. Every tensor must find its place, and every place its tensor."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
@@ -23,7 +24,7 @@ def load_model(spec: ModelSpec, options: ModelOptions, device: torch.device) -> 
     """The model for inference. The last adapter stays unmerged, so that it computes what it did in training."""
     model = load_base(spec, weights_dtype(spec, options), device)
     if adapters := adapter_folders(spec, options):
-        model = attach_adapters(model, adapters).get_base_model()
+        attach_adapters(model, adapters)  # peft changes the model in place
     return model.eval()
 
 
@@ -69,7 +70,7 @@ def attach_adapters(model: PreTrainedModel, folders: list[Path], trainable: bool
     return tuned
 
 
-def merge_adapters(model: PreTrainedModel, folders: list[Path]) -> PreTrainedModel:
+def merge_adapters(model: Any, folders: list[Path]) -> PreTrainedModel:
     """A head that shares the embedding's weights gets its own if an adapter has changed either."""
     if not folders:
         return model
@@ -98,15 +99,17 @@ def _attach(model: PreTrainedModel, folder: Path, trainable: bool) -> PeftModel:
     names = _current_names(model, list(shapes))
     if any(old != new for old, new in names.items()):  # its patterns name the old modules too
         targets = {name.removeprefix(PEFT_PREFIX).partition(".lora_")[0] for name in names.values() if ".lora_" in name}
-        config.target_modules = targets
-    try:
-        tuned = PeftModel(model, config)
+        config.target_modules = sorted(targets)
+    values = {names[name]: value for name, value in load_file(folder / ADAPTER_FILE).items()}
+    try:  # an adapter computes in the precision that it was trained and saved in
+        in_fp32 = any(value.dtype == torch.float32 for value in values.values())
+        tuned = PeftModel(model, config, autocast_adapter_dtype=in_fp32)
     except ValueError as error:
         raise UserError(f"the adapter {folder} does not fit the model: {error}") from None
     has_tables = any(name.endswith(".base_layer.weight") for name in shapes)  # peft adds an adapted embedding's own
     expected = get_peft_model_state_dict(tuned, save_embedding_layers=has_tables)
     check_shapes(folder, {names[name]: shape for name, shape in shapes.items()}, expected)
-    set_peft_model_state_dict(tuned, {names[name]: value for name, value in load_file(folder / ADAPTER_FILE).items()})
+    set_peft_model_state_dict(tuned, values)
     return tuned
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -102,9 +102,10 @@ def _add_lora(model: PreTrainedModel, options: SftOptions) -> PeftModel:
         and f"{name}.weight" in unfrozen
         and name not in whole
     ]
+    alpha: Any = int(options.lora_alpha) if options.lora_alpha.is_integer() else options.lora_alpha  # as peft types it
     config = LoraConfig(
         r=options.lora_rank,
-        lora_alpha=options.lora_alpha,
+        lora_alpha=alpha,
         lora_dropout=options.lora_dropout,
         bias=options.lora_bias,
         use_rslora=options.use_rslora,

@@ -26,9 +26,9 @@ def start_engine(spec: ModelSpec, options: SftOptions, ranks: Ranks, wrap: Calla
         say(f"These DeepSpeed settings have nothing to do here: {', '.join(settings.ignored)}.")
     dtype = training_dtype(spec, options)
     # ZeRO-3 takes the weights from their mapped files one by one, so no device ever holds them all.
-    model = load_base(spec, dtype, torch.device("cpu") if settings.stage == 3 else ranks.device)
+    model: Any = load_base(spec, dtype, torch.device("cpu") if settings.stage == 3 else ranks.device)
     model = apply_tuning(model, options, adapter_folders(spec, options))
-    for parameter in model.parameters():  # peft makes a loaded adapter fp32; the masters serve that purpose here
+    for parameter in model.parameters():  # a loaded adapter may be fp32, and DeepSpeed takes one type
         parameter.data = parameter.data.to(dtype)
     return Engine(model, wrap(model).train(), options, settings, ranks)
 

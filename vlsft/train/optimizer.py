@@ -52,7 +52,7 @@ class ShardedOptimizer(torch.optim.AdamW):
                 state["step"].fill_(updates)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         if self.paused:
             return
         groups = self.param_groups  # DeepSpeed narrows these, or their members, to what one call is for

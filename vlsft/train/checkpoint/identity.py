@@ -4,7 +4,6 @@ import hashlib
 import json
 import reprlib
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -86,7 +85,7 @@ def _show_data(data: Manifest) -> str:
 
 def _sample_weights(spec: ModelSpec, options: SftOptions) -> str:
     """A hash of the first row of every tensor. It tells one fine-tune from another, wherever either is stored."""
-    paths: list[Path] = model_files(spec.fetch_weights())
+    paths = model_files(spec.fetch_weights())
     paths += [folder / ADAPTER_FILE for folder in adapter_folders(spec, options)]
     read_shapes(paths)  # a missing or damaged file gets its message there
     rows = []

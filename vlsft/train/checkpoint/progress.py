@@ -31,7 +31,7 @@ class Progress:
 
     def write(self, folder: Path, options: SftOptions, best: Path | None) -> None:
         write_json(folder / _OWN_FILE, {key: value for key, value in asdict(self).items() if key != "log_history"})
-        trainer_state = {
+        trainer_state: dict[str, Any] = {
             "best_global_step": self.best_step,
             "best_metric": self.best_metric,
             "best_model_checkpoint": best and str(best),
