@@ -10,4 +10,5 @@ ruff check
 ruff format --check
 mypy
 # The models are tiny, so test files side by side beat threads within one.
-OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
+# They use CPU ranks; scripts/gpu_check.sh covers CUDA.
+CUDA_VISIBLE_DEVICES="" OMP_NUM_THREADS=1 pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
