@@ -14,7 +14,7 @@ def test_without_a_gpu_the_check_says_so():
 
 
 def test_its_timing_runs_on_two_cpu_ranks_at_toy_size():
-    flags = "--size tiny --scale 0.05 --samples 1 --workloads agent"
+    flags = "--size tiny --scale 0.1 --samples 1 --workloads agent"
     words = [sys.executable, ROOT / "benchmarks/gpu_step.py", *flags.split()]
     done = subprocess.run(words, env=NO_GPU | {"NPROC_PER_NODE": "2"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

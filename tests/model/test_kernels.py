@@ -111,7 +111,7 @@ def test_the_mlp_can_give_up_its_product():
 @pytest.mark.parametrize("device", DEVICES)
 def test_running_out_of_memory_names_the_setting(device):
     with (
-        pytest.raises(RunError, match="out of memory. Lower --max_pack_tokens"),
+        pytest.raises(RunError, match=r"out of memory\. Lower --max_pack_tokens"),
         out_of_memory_named("--max_pack_tokens"),
     ):
         torch.empty(2**50, device=device)

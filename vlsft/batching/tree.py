@@ -6,6 +6,7 @@ one it shares with the one just before it. The tree is therefore an order, and o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ class Tree:
 
     def subtree(self, members: Sequence[int]) -> "Tree":
         """The tree of the rows at these ascending places."""
-        shared = [0] + [min(self.shared[a + 1 : b + 1]) for a, b in zip(members, members[1:], strict=False)]
+        shared = [0] + [min(self.shared[a + 1 : b + 1]) for a, b in pairwise(members)]
         return Tree([self.order[m] for m in members], [self.rows[m] for m in members], shared[: len(members)])
 
 
@@ -37,7 +38,7 @@ def grow_tree(rows: Sequence[Row]) -> Tree:
     numbers: dict[Picture, int] = {}
     keys = [_keys(row, numbers) for row in rows]
     order = sorted(range(len(rows)), key=lambda index: keys[index].tobytes())
-    shared = [0] + [_common_length(keys[a], keys[b]) for a, b in zip(order, order[1:], strict=False)]
+    shared = [0] + [_common_length(keys[a], keys[b]) for a, b in pairwise(order)]
     return Tree(order, [rows[index] for index in order], shared[: len(rows)])
 
 

@@ -1,6 +1,7 @@
 """Attention over packed sequences. Queries are [tokens, heads, head size]; keys may have fewer heads."""
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -65,8 +66,7 @@ def _flash_attn_kernel(
 def _varlen_kernel(
     query_counts: Sequence[int], key_counts: Sequence[int], causal: bool, device: torch.device
 ) -> Attend:
-    from torch.nn.attention.varlen import varlen_attn
-
+    varlen_attn = importlib.import_module("torch.nn.attention.varlen").varlen_attn
     bounds = _bounds(query_counts, key_counts, device)
     settings: dict[str, Any] = {"window_size": (-1, 0 if causal else -1)}
     groups_heads = "enable_gqa" in inspect.signature(varlen_attn).parameters  # torch 2.11 cannot

@@ -5,13 +5,12 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-P = ParamSpec("P")
 R = TypeVar("R")
 
 
@@ -20,16 +19,16 @@ def can_compile() -> bool:
     return torch.cuda.is_available() and any(shutil.which(name) for name in (os.environ.get("CC", "gcc"), "clang"))
 
 
-def fused_on_cuda(function: Callable[P, R]) -> Callable[P, R]:
+def fused_on_cuda(function: Callable[..., R]) -> Callable[..., R]:
     """One kernel for any number of tokens. The function must not need autograd."""
     compiled = functools.cache(lambda: torch.compile(function, dynamic=True) if can_compile() else function)
 
     @functools.wraps(function)
-    def run(*args: Any, **kwargs: Any) -> R:
+    def run(*args: Tensor) -> R:
         # The compiler would specialise on a length of 1, and on whether gradients are wanted.
         if args[0].is_cuda and len(args[0]) > 1:
             return compiled()(*(arg.detach() for arg in args))
-        return function(*args, **kwargs)
+        return function(*args)
 
     return run
 

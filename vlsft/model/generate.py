@@ -89,7 +89,7 @@ class Batch:
     def decode(self, run: Run, stop_ids: Collection[int]) -> Iterator[Answer]:
         """After every pack is read. A finished row leaves the batch at once."""
         while True:
-            running = []
+            running: list[_Running] = []
             for row in self._running:
                 row.answer.stopped = row.answer.ids[-1] in stop_ids
                 if row.answer.stopped or len(row.answer.ids) >= self._max_new_tokens:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
@@ -142,10 +143,10 @@ class MemoryPlan:
         return min(least, longest)
 
 
-def _dropout_bytes(layer: nn.Module, size: int) -> int:
+def _dropout_bytes(layer: Any, size: int) -> int:
     """LoRA's dropout keeps a copy of each adapted input, and a mask."""
     return sum(
-        module.in_features * 2 * size  # type: ignore[operator]
+        module.in_features * 2 * size
         for module in layer.modules()
         if any(isinstance(dropout, nn.Dropout) for dropout in getattr(module, "lora_dropout", {}).values())
     )
