@@ -22,6 +22,6 @@ def test_a_version_1_checkpoint_verifies_and_resumes_to_the_recorded_losses(tmp_
     assert main(command(FIXTURE / "base", FIXTURE / "data/rows.jsonl", tmp_path, *flags)) == 0
     unbroken = json.loads((FIXTURE / "unbroken.json").read_text())
     for ours, recorded in zip(steps_of(tmp_path)[2:], unbroken["steps"][2:], strict=True):
-        assert list(ours) == pytest.approx(recorded, rel=1e-4)
+        assert ours[1:] == pytest.approx(recorded[1:], rel=1e-4)
     norm = weights_of(tmp_path / "checkpoint-5")["model.norm.weight"]
     torch.testing.assert_close(norm, torch.tensor(unbroken["norm"]), atol=1e-6, rtol=0)

@@ -14,6 +14,7 @@ from torch import Tensor
 from vlsft.model.weights import full_shape
 
 _CHUNK_BYTES = 32 * 2**20
+_WORTH_SENDING = 2**20
 _DTYPE_NAMES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16"}
 
 
@@ -41,6 +42,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], values: Iterable[Te
         for chunk in _chunks(tensors, values):
             hashed = hasher.submit(digest.update, chunk)
             file.write(chunk)
+            if hasattr(os, "posix_fadvise") and len(chunk) >= _WORTH_SENDING:  # the disk then works while we hash
+                os.posix_fadvise(file.fileno(), file.tell() - len(chunk), len(chunk), os.POSIX_FADV_DONTNEED)
             hashed.result()
         file.flush()
         os.fsync(file.fileno())

@@ -41,6 +41,7 @@ class Checkpoints:
         self.best: Path | None = None
         self._folder, self._options, self._data, self._ranks = folder, options, data, ranks
         self._resumed_from: Path | None = None
+        self._weights: WeightFiles = {}
         self._probe_inputs: dict[str, Tensor] = {}
         # Taken now: the base may be moved, or the source updated, before the first save.
         self._run = on_first(ranks, lambda: describe_run(options, data, ranks.size), "read the model")
@@ -99,7 +100,7 @@ class Checkpoints:
     def _write(self, engine: Engine, progress: Progress, path: Path, best: Path | None) -> None:
         ranks, staged, doing = self._ranks, folders.staging_path(path), f"save {path}"
         started = time.perf_counter()
-        weights = weight_files(engine.model, self._options.max_shard_size)
+        weights = self._weights = self._weights or weight_files(engine.model, self._options.max_shard_size)
         state = {} if self._options.save_only_model else state_files(engine, weights, ranks.rank)
         on_first(ranks, lambda: self._write_small_files(staged, engine, weights, progress, best), doing)
         written = on_each(ranks, lambda: write_files(staged, engine, weights, state, ranks.is_first), doing)

@@ -16,12 +16,14 @@ from vlsft.model.save import WeightFiles
 from vlsft.model.tensor_files import write_tensors
 from vlsft.train.engine import Engine
 
-_STATE_THREADS = 3
+_FILES_AT_ONCE = 4
 
 
 def write_files(folder: Path, engine: Engine, weights: WeightFiles, state: WeightFiles, first: bool) -> dict[str, str]:
     """The first rank writes the weights while each rank writes its own state. Returns this rank's hashes."""
-    with ThreadPoolExecutor(_STATE_THREADS) as pool, _weight_values(engine, weights) as values:
+    if engine.stage < 3:  # nothing is gathered, so the weight files can be hashed side by side as well
+        weights, state = {}, (weights if first else {}) | state
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool, _weight_values(engine, weights) as values:
         pending = {name: pool.submit(write_tensors, folder / name, own, own.values()) for name, own in state.items()}
         hashes = {
             name: write_tensors(folder / name, tensors, islice(values, len(tensors)))
