@@ -69,7 +69,7 @@ def labelled(tmp_path_factory):
 
 def test_labelled_screens_load_with_no_template_named(labelled, capsys):
     assert main(["data", "check", "--dataset", str(labelled / "train.jsonl"), "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["actions"] == {"click": 160}
+    assert json.loads(capsys.readouterr().out)["actions"] == {"click": 120}
 
 
 def test_held_out_labels_are_new_and_only_the_label_tells_buttons_apart(labelled):

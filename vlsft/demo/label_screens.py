@@ -31,13 +31,13 @@ LABELS = """
 HELD_OUT_LABELS = LABELS[::4]
 TRAINING_LABELS = [label for label in LABELS if label not in HELD_OUT_LABELS]
 
-BUTTON_WIDTH, BUTTON_HEIGHT = 160, 124
-BUTTON_PLACES = [(x, y) for y in (180, 324, 468, 612) for x in (90, 270)]
+BUTTON_WIDTH, BUTTON_HEIGHT = 168, 150
+BUTTON_PLACES = [(x, y) for y in (225, 405, 585) for x in (90, 270)]
 THEMES = (("#f2f4f8", "#d6e2fb", "#14213d"), ("#fbf7ef", "#f3dfb8", "#33260b"), ("#14171f", "#2c3446", "#f4f6fb"))
 
 
 def write_label_screens(file: Path, screens: int, labels: Sequence[str], seed: int, blank: bool = False) -> None:
-    """A row for every button, so the rows of one screen can share its computation (--group_size 8)."""
+    """A row for every button, so the rows of one screen can share its computation (--group_size 6)."""
     rng, folder = random.Random(seed), file.with_suffix("")
     folder.mkdir(parents=True)
     with jsonlines.open(file, "w") as lines:
@@ -65,7 +65,7 @@ def _menu(rng: random.Random, buttons: dict[str, tuple[int, int]]) -> Image.Imag
     place(screen, words("Menu", 30, ink), SCREEN.width // 2, 72)
     for label, (x, y) in buttons.items():
         place(screen, panel(BUTTON_WIDTH, BUTTON_HEIGHT, 22, button), x, y)
-        place(screen, words(label, 30, ink), x, y)
+        place(screen, words(label, 32, ink), x, y)
     return screen
 
 

@@ -21,5 +21,5 @@ class LabelScreenOptions(_Drawn):
     """Draw screens whose buttons must be found by reading their labels."""
 
     output_dir: str = flag(..., "A new or empty folder.")
-    screens: int = flag(400, "Training screens, of eight rows each.", ge=1)
+    screens: int = flag(400, "Training screens, of six rows each.", ge=1)
     held_out_screens: int = flag(25, "Screens to draw for scoring.", ge=1)
