@@ -64,7 +64,7 @@ def test_a_run_folder_points_to_its_checkpoint(tmp_path):
 def test_a_hub_model_downloads_weights_only_when_asked(folder, monkeypatch):
     asked = []
 
-    def snapshot_download(name, revision, allow_patterns):
+    def snapshot_download(name, revision, allow_patterns, local_files_only):
         asked.append((revision, any("safetensors" in pattern for pattern in allow_patterns)))
         return str(folder)
 

@@ -64,10 +64,11 @@ def find_folder(model: str, revision: str | None = None) -> Path:
 
 
 def download(name: str, revision: str | None, patterns: tuple[str, ...]) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
+    offline = constants.HF_HUB_OFFLINE  # asked for a commit, version 1 of the client would try the network anyway
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns), local_files_only=offline))
     except Exception as error:  # the hub client's own, its HTTP library's and the disk's share no base class
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"{name} is no folder here, and could not be fetched from the hub: {cause}") from None

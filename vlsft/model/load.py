@@ -1,11 +1,9 @@
 """Load a model and its adapters. Every tensor must find its place, and every place its tensor."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
-from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
 from torch import nn
 from transformers import AutoConfig, AutoModelForImageTextToText, PreTrainedModel
@@ -16,6 +14,9 @@ from vlsft.encoding.spec import ModelSpec
 from vlsft.errors import UserError
 from vlsft.model.weights import ADAPTER_FILE, check_model_files, check_shapes, published_names, read_shapes
 from vlsft.options.model import ModelOptions
+
+if TYPE_CHECKING:  # peft is slow to import, and a whole model needs none of it
+    from peft import PeftModel
 
 PEFT_PREFIX = "base_model.model."
 
@@ -54,8 +55,10 @@ def adapter_folders(spec: ModelSpec, options: ModelOptions) -> list[Path]:
     return list(dict.fromkeys(folders))
 
 
-def attach_adapters(model: PreTrainedModel, folders: list[Path], trainable: bool = False) -> PeftModel:
+def attach_adapters(model: PreTrainedModel, folders: list[Path], trainable: bool = False) -> "PeftModel":
     """Each adapter was trained on top of those before it, so all but the last are merged."""
+    from peft.tuners.lora import LoraLayer
+
     model = merge_adapters(model, folders[:-1])
     tuned = _attach(model, folders[-1], trainable)
     for name, module in model.named_modules():
@@ -86,7 +89,9 @@ def merge_adapters(model: Any, folders: list[Path]) -> PreTrainedModel:
     return model
 
 
-def _attach(model: PreTrainedModel, folder: Path, trainable: bool) -> PeftModel:
+def _attach(model: PreTrainedModel, folder: Path, trainable: bool) -> "PeftModel":
+    from peft import LoraConfig, PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
+
     kind = read_json(folder / "adapter_config.json").get("peft_type")
     if kind != "LORA":
         found = f"holds a {kind} adapter" if kind else "has no adapter_config.json"

@@ -51,7 +51,7 @@ def model_card(spec: ModelSpec, convention: Convention, source: Path, *, recorde
     if recorded:
         template = yaml.safe_dump(convention.prompt.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         sections += [
-            "Chat rows were trained with their own messages. Episodes were put into this template, "
+            "Chat rows were trained with their own messages. A goal and a history go into this template, "
             "which `vlsft infer` and `vlsft eval` read from `vlsft.json`:",
             _fenced(template),
         ]
