@@ -1,7 +1,8 @@
 """A training step at a real shape with random weights, beside the plain Hugging Face forward. Needs no download.
 
-vlsft runs through its command line, optimizer included. The plain model runs forward and backward only, on one
-device, which favours it. NPROC_PER_NODE sets vlsft's ranks.
+vlsft runs through its command line, optimizer included, on NPROC_PER_NODE ranks. The plain model runs forward and
+backward only, on one device, without Liger. Its tower loops over windows unless flash-attn is installed, so the
+ratios are against its best only when the report names that kernel.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -92,7 +94,9 @@ def main():
         results = {
             name: time_vlsft(folder, files[name], Path(scratch) / name, args.samples, ranks) for name in args.workloads
         }
-        model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16).to(device).train()
+        kernel = "flash_attention_2" if device == "cuda" and find_spec("flash_attn") else "sdpa"
+        model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16, attn_implementation=kernel)
+        model.to(device).train()
         model.model.visual.requires_grad_(False)
         processor = AutoProcessor.from_pretrained(folder)
         for name, figures in results.items():
@@ -101,6 +105,7 @@ def main():
                 figures[f"against plain, {title}"] = figures["samples/s a device"] / time_plain(
                     model, processor, rows, padded
                 )
+    print(f"The plain model used {kernel}.")
     print(f"{args.size} on {ranks} x {torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}")
     print(json.dumps(results, indent=2))
 

@@ -115,3 +115,14 @@ def test_running_out_of_memory_names_the_setting(device):
         out_of_memory_named("--max_pack_tokens"),
     ):
         torch.empty(2**50, device=device)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    ones, dropout = torch.ones(1001, 333, requires_grad=True), fused.Dropout(0.05)
+    output = dropout(ones)
+    output.sum().backward()
+    assert (output == 0).float().mean().item() == pytest.approx(0.05, abs=2e-3)
+    assert output.mean().item() == pytest.approx(1, abs=2e-3)
+    assert torch.equal(ones.grad, output)
+    assert torch.equal(dropout.eval()(ones), ones)

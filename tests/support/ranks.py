@@ -6,17 +6,20 @@ import socket
 import traceback
 from multiprocessing.connection import wait
 
+import torch
+
 TIMEOUT_S = 240
 
 warm = multiprocessing.get_context("forkserver")
-warm.set_forkserver_preload(["vlsft.cli.main", "vlsft.train.run", "deepspeed", "pytest"])
+# Beside a GPU, importing DeepSpeed starts CUDA, which no fork can then use.
+warm.set_forkserver_preload(
+    ["vlsft.cli.main", "vlsft.train.run", "pytest", *["deepspeed"] * (not torch.cuda.is_available())]
+)
 
 
 def _as_rank(function, args, environment, answer):
     os.environ.clear()
     os.environ.update(environment)
-    import torch
-
     torch.set_num_threads(1)
     try:
         answer.send((True, function(*args)))

@@ -17,6 +17,7 @@ from vlsft.model.packed import PackedModel
 from vlsft.options.parse import parse_options
 from vlsft.options.sft import SftOptions
 from vlsft.train import step
+from vlsft.train.validation import Validation
 
 # Adam turns the rounding of a gradient near 0 into a whole step, unless its epsilon is larger than that.
 EXACT = ["--tuner_type", "full", "--adam_epsilon", "1e-4", "--weight_decay", "0", "--max_steps", "3"]
@@ -73,8 +74,9 @@ ONE_RANK = {
 TWO_RANKS = {
     "zero0": "--deepspeed zero0 --max_pack_tokens 110",
     "zero1": "--deepspeed zero1",
-    "zero2": "--deepspeed zero2 --max_pack_tokens 1 --recompute_layers 1",
-    "zero2_offload": "--deepspeed zero2_offload --max_pack_tokens 150",
+    # A real embedding is larger than a bucket, which takes another path through ZeRO.
+    "zero2": '--deepspeed {"zero_optimization":{"stage":2,"reduce_bucket_size":20000}} --max_pack_tokens 1',
+    "zero2_offload": "--deepspeed zero2_offload --max_pack_tokens 150 --recompute_layers 1",
     "zero3": "--deepspeed zero3 --max_pack_tokens 60 --gpu_memory 0.1",
     "zero3_offload": "--deepspeed zero3_offload",
 }
@@ -123,6 +125,16 @@ def test_an_unknown_best_metric_is_refused_before_training(tiny_model, rows, tmp
     assert main(command(tiny_model, rows, tmp_path, "--val_dataset", rows, "--metric_for_best_model", "step_acc")) == 2
     assert "--predict_with_generate true" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_the_best_checkpoint_is_the_best_of_those_saved(tiny_model, rows, tmp_path, monkeypatch):
+    losses = iter([1.0, 0.9, 0.5, 0.6, 0.4, 0.7])
+    monkeypatch.setattr(Validation, "run", lambda *_: {"eval_loss": next(losses), "eval_token_acc": 0.0})
+    flags = ["--val_dataset", rows, "--eval_steps", 1, "--max_steps", 6, "--save_total_limit", 1]
+    assert main(command(tiny_model, rows, tmp_path, *flags)) == 0
+    (summary,) = lines_of(tmp_path, "best_metric")
+    assert (summary["best_metric"], summary["best_model_checkpoint"]) == (0.6, str(tmp_path / "checkpoint-4"))
+    assert (tmp_path / "checkpoint-4").is_dir()
 
 
 def run_with_poison(words, calls):

@@ -56,6 +56,7 @@ def _machine() -> Iterator[tuple[str, str]]:
 
     from vlsft.model.attention import choose_kernel
     from vlsft.model.devices import GIB, capacity_bytes
+    from vlsft.model.fused import can_compile
 
     cpu = torch.device("cpu")
     vectors = torch.backends.cpu.get_cpu_capability()
@@ -80,5 +81,7 @@ def _machine() -> Iterator[tuple[str, str]]:
     elif kernel != "flash-attn":
         rebuild = " --force-reinstall --no-deps" if _version("flash-attn") else ""
         yield "to go faster", f"try pip install --no-build-isolation{rebuild} flash-attn"
+    if gpus and not can_compile():
+        yield "to go faster", "install gcc and Python's headers (python3-dev), which the fused kernels need"
     if len(gpus) > 1:
         yield "to go faster", f"set NPROC_PER_NODE={len(gpus)} to use every GPU"

@@ -3,8 +3,11 @@
 import functools
 import os
 import shutil
+import sysconfig
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -15,12 +18,14 @@ R = TypeVar("R")
 
 
 def can_compile() -> bool:
-    """Triton builds its launchers with a C compiler. On a CPU, compiling costs more time than it saves."""
-    return torch.cuda.is_available() and any(shutil.which(name) for name in (os.environ.get("CC", "gcc"), "clang"))
+    """Triton builds its launchers with a C compiler and Python's headers."""
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return has_headers and any(map(shutil.which, compilers)) and find_spec("triton") is not None
 
 
 def fused_on_cuda(function: Callable[..., R]) -> Callable[..., R]:
-    """One kernel for any number of tokens. The function must not need autograd."""
+    """One kernel for any number of tokens. On a CPU, compiling would cost more time than it saves."""
     compiled = functools.cache(lambda: torch.compile(function, dynamic=True) if can_compile() else function)
 
     @functools.wraps(function)
@@ -159,6 +164,19 @@ class PatchProjection(nn.Module):
         return F.linear(patches.flatten(1), self.weight.flatten(1), self.bias)
 
 
+class Dropout(nn.Dropout):
+    """On a CPU, PyTorch draws a double for each element, which takes a fifth of a LoRA step. This draws 16 bits."""
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        if hidden.is_cuda or not self.training:
+            return super().forward(hidden)
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        words = torch.empty(-(-hidden.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: hidden.numel()].view(hidden.shape)
+        kept = draws.ge_(dropped - 2**15).to(hidden.dtype)
+        return (hidden * kept).mul_(2**16 / (2**16 - dropped))
+
+
 def use_fused_modules(model: nn.Module) -> None:
     """Swap in modules that hold the same parameters under the same names, so the model saves as before."""
     for parent in list(model.modules()):
@@ -170,3 +188,5 @@ def use_fused_modules(model: nn.Module) -> None:
                 setattr(parent, name, RMSNorm(plain.weight, plain.variance_epsilon))
             elif type(child) is nn.Conv3d:
                 setattr(parent, name, PatchProjection(plain.weight, plain.bias))
+            elif type(child) is nn.Dropout:
+                setattr(parent, name, Dropout(plain.p).train(plain.training))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -46,7 +45,7 @@ class Runner:
     @classmethod
     def of(cls, model: Any, spec: ModelSpec, ranks: Ranks, options: ModelOptions) -> "Runner":
         keep_freed_memory(ranks.device)
-        packed = PackedModel(model, spec, ranks.device, options.attn_impl)
+        packed = PackedModel(model, spec, ranks.device, options.attn_impl).eval()
         return cls(packed, packed, ranks, options.max_pack_tokens or PACK_TOKENS[ranks.device.type].most)
 
     def load(self, packs: Iterable[tuple[Pack, T]]) -> Loader[T]:
@@ -63,8 +62,7 @@ class Runner:
         total = Tally()
         with self.load((build_pack(round.trees[self._ranks.rank]), round) for round in rounds) as loader:
             for pack, round in loader:
-                with self._inference():
-                    scores = self._forward(pack, Pass(round.has_pictures, round.labels)).scores
+                scores = self._infer(pack, Pass(round.has_pictures, round.labels)).scores
                 total = sum(tally_rows(pack, scores), total)
         return sum(self._ranks.gather(total), Tally())
 
@@ -86,8 +84,7 @@ class Runner:
                 if pack is batch.packs[-1]:
                     yield from batch.decode(self._run, stop_ids)
         while self._sharded and (how := self._agree(None, None)):
-            with self._inference():
-                self._forward(filler_pack(), how)
+            self._infer(filler_pack(), how)
 
     def _batches(
         self, questions: Iterable[Question], max_new_tokens: int, most: int
@@ -105,10 +102,9 @@ class Runner:
             yield batch
 
     def _run(self, pack: Pack, remember: Remember | None) -> Output:
-        with self._inference():
-            how = self._agree(pack, remember)
-            assert how is not None
-            return self._forward(pack, how)
+        how = self._agree(pack, remember)
+        assert how is not None
+        return self._infer(pack, how)
 
     def _agree(self, pack: Pack | None, remember: Remember | None) -> Pass | None:
         """A pass that suits every rank's next pack, or None once no rank has one."""
@@ -119,17 +115,9 @@ class Runner:
         has_pictures, labels = map(max, zip(*needs, strict=True))
         return Pass(has_pictures, labels, wants_logits=True, remember=remember)
 
-    @contextmanager
-    def _inference(self) -> Iterator[None]:
-        was_training = self._packed.training
-        if was_training:
-            self._packed.eval()
-        try:
-            with torch.no_grad(), out_of_memory_named("--max_pack_tokens, --max_pixels or the batch of replies"):
-                yield
-        finally:
-            if was_training:
-                self._packed.train()
+    def _infer(self, pack: Pack, how: Pass) -> Output:
+        with torch.no_grad(), out_of_memory_named("--max_pack_tokens, --max_pixels or the batch of replies"):
+            return self._forward(pack, how)
 
 
 def _spare_cores(device: torch.device) -> int:

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import math
 from dataclasses import dataclass
 
 from vlsft.console import say
@@ -40,17 +41,18 @@ class Loop:
             if skipped >= options.max_skipped_steps:
                 raise RunError(_non_finite(record, skipped))
             reason = self.guards.after_step(record)
-            if schedule.evaluates_at(record.step, stopping=bool(reason)):
-                reason = self._evaluate() or reason
+            metric = self._evaluate() if schedule.evaluates_at(record.step, stopping=bool(reason)) else None
+            if metric is not None:
+                reason = self._judge(metric) or reason
             if schedule.saves_at(record.step) or reason or signal:
-                self._save()
+                self._save(metric)
         interrupted = signal if progress.step < schedule.last_step and not reason else None
         if self.log:
             self.log.finish(
                 model_parameter_info=parameter_info(self.stepper.engine.model),
                 last_checkpoint=self.checkpoints.last,
                 best_checkpoint=self.checkpoints.best,
-                best_metric=progress.best_metric,
+                best_metric=progress.best_metric if self.checkpoints.best else progress.best_evaluated,
                 stop_reason=reason or interrupted,
                 completed=not interrupted,
             )
@@ -66,21 +68,27 @@ class Loop:
         if self.log:
             self.log.step(record)
 
-    def _evaluate(self) -> str | None:
-        """Returns a guard's reason to stop."""
+    def _evaluate(self) -> float | None:
+        """Returns the metric that picks the best checkpoint, unless there is nothing to validate."""
         if not self.stepper.data.validation:
             return None
-        progress, metrics = self.progress, self.validation.run(self.stepper.runner)
+        self.stepper.packed.eval()
+        metrics = self.validation.run(self.stepper.runner)
+        self.stepper.packed.train()
         if self.log:
-            self.log.evaluation(metrics, progress.step, progress.epoch)
-        if progress.step == 0:
-            return None  # the untuned baseline has no checkpoint, so it cannot be the best one
-        best = self.validation.new_best(metrics, progress.best_metric)
-        if best is not None:
-            progress.best_metric, progress.best_step = best, progress.step
-        return self.guards.after_evaluation(improved=best is not None)
+            self.log.evaluation(metrics, self.progress.step, self.progress.epoch)
+        return metrics.get(self.validation.best_key, math.nan)
 
-    def _save(self) -> None:
+    def _judge(self, metric: float) -> str | None:
+        """Returns a guard's reason to stop."""
+        improved = self.validation.beats(metric, self.progress.best_evaluated)
+        if improved:
+            self.progress.best_evaluated = metric
+        return self.guards.after_evaluation(improved)
+
+    def _save(self, metric: float | None) -> None:
+        if metric is not None and self.validation.beats(metric, self.progress.best_metric):
+            self.progress.best_metric, self.progress.best_step = metric, self.progress.step
         self.progress.guard_state = self.guards.state()
         if self.log:
             self.progress.log_state, self.progress.log_history = self.log.state(), self.log.history

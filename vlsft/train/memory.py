@@ -15,12 +15,11 @@ from vlsft.model.sight import PATCHES_A_CALL
 from vlsft.model.weights import full_shape
 from vlsft.model.work import Work
 from vlsft.options.sft import SftOptions
-from vlsft.train.zero_config import zero_settings
+from vlsft.train.zero_config import BUCKET_ELEMENTS, zero_settings
 
 _USABLE = 0.9  # the rest is lost to fragments and to error in the estimate
-_RUNTIME_BYTES = {"cuda": 1.5 * GIB, "cpu": 0.9 * GIB}  # kernels, libraries and communication buffers
+_RUNTIME_BYTES = {"cuda": 1.5 * GIB, "cpu": 1.8 * GIB}  # libraries, their buffers, and a CPU's mapped files
 _FP32 = 4
-_BUCKET = 2e8  # elements that ZeRO reduces at once
 _LIVE_WEIGHTS = 1e9  # elements that ZeRO-3 may keep whole
 _BYTES_A_LOGIT = 14  # in 16 and 32 bits, with the gradients of both
 
@@ -68,12 +67,14 @@ class MemoryPlan:
         self._layer_input, self._product = size * text.hidden_size, size * text.intermediate_size
         self._layer = 4 * self._layer_input + size * heads + 3 * self._product + _dropout_bytes(layer, size)
         self._block_input = size * vision.hidden_size
-        self._block = 8 * self._block_input + 3 * size * vision.intermediate_size
         self._blocks = getattr(vision, "depth", None) or vision.num_hidden_layers
+        self._block = 8 * self._block_input + 3 * size * vision.intermediate_size
+        self._block += _dropout_bytes(family.visual, size) // self._blocks
 
-        pictures = [[family.tower_work(picture).patches for picture in row.pictures] for row in rows]
-        self._patches_a_token = max(sum(own) / len(row) for own, row in zip(pictures, rows, strict=True))
-        self._patches_a_call = max([PATCHES_A_CALL[device_type], *(count for own in pictures for count in own)])
+        patches = {picture: family.tower_work(picture).patches for row in rows for picture in row.pictures}
+        # Where the text is shared, nearly all of a pack's tokens are image tokens.
+        self._patches_a_token = max((count / picture.tokens for picture, count in patches.items()), default=0)
+        self._patches_a_call = max([PATCHES_A_CALL[device_type], *patches.values()])
         self._labels_a_token = sum(int(row.labelled.sum()) for row in rows) / sum(map(len, rows))
 
         self.max_pack_tokens = options.max_pack_tokens or self._choose_pack_tokens(longest)
@@ -112,12 +113,16 @@ class MemoryPlan:
         self._weights = float(self._bytes * total)
         if zero.stage == 3:
             own = 0 if zero.offload_param and offloads else total / ranks
-            self._weights = self._bytes * (own + min(total, _LIVE_WEIGHTS))
+            self._weights = self._bytes * (
+                own + min(total, zero.tuning.get("stage3_max_live_parameters", _LIVE_WEIGHTS))
+            )
         own = 0 if zero.offload_optimizer and offloads else trainable / ranks
         self._optimizer = 3 * _FP32 * own  # the masters and two moments
         # From stage 2 a rank keeps its share of the sum, a copy of it during the update, and one bucket.
-        bucket = min(trainable, _BUCKET) * (self._bytes + _FP32)
-        self._gradients = _FP32 * trainable if zero.stage == 1 else 2 * _FP32 * own + bucket
+        # Only stage 3 offloads the sum.
+        summed = own if zero.stage == 3 else trainable / ranks
+        bucket = zero.tuning.get("reduce_bucket_size", min(trainable, BUCKET_ELEMENTS)) * (self._bytes + _FP32)
+        self._gradients = _FP32 * trainable if zero.stage == 1 else _FP32 * (summed + own) + bucket
 
     def _choices(self) -> Iterator[Recompute]:
         """From the cheapest in time to the smallest in memory."""

@@ -35,6 +35,7 @@ TOWER_CACHE_GIB = 2.0
 def train(options: SftOptions, data: TrainingData) -> int:
     """Returns the exit status."""
     ranks, spec = join_ranks(options.use_cpu, options.ddp_timeout), data.encoder.spec
+    devices.keep_freed_memory(ranks.device)
     order = order_of(options, data, ranks.size)
     schedule = Schedule(options, order)
     validation = Validation(options, data, ranks)
@@ -49,7 +50,6 @@ def train(options: SftOptions, data: TrainingData) -> int:
             engine = start_engine(spec, options, ranks, wrap)
         progress = checkpoints.restore(engine, folder.resume_from) if folder.resume_from else Progress()
         progress.max_steps = schedule.max_steps
-        devices.keep_freed_memory(ranks.device)
 
         packed, sharded = cast(PackedModel, engine.module), engine.stage == 3
         packed.sight.in_step |= sharded

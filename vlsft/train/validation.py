@@ -19,7 +19,7 @@ from vlsft.options.sft import SftOptions
 class Validation:
     def __init__(self, options: SftOptions, data: TrainingData, ranks: Ranks):
         self._options, self._data, self._ranks = options, data, ranks
-        self._best_key = "eval_" + options.metric_for_best_model.removeprefix("eval_")
+        self.best_key = "eval_" + options.metric_for_best_model.removeprefix("eval_")
         if data.validation:
             self._check_best_key()
 
@@ -37,10 +37,9 @@ class Validation:
         }
         return {key: metrics[key] for key in ("eval_loss", "eval_token_acc")} | speed | metrics
 
-    def new_best(self, metrics: dict[str, float], best: float | None) -> float | None:
-        value = metrics.get(self._best_key, math.nan)
+    def beats(self, metric: float, best: float | None) -> bool:
         sign = 1 if self._options.greater_is_better else -1
-        return value if math.isfinite(value) and (best is None or sign * value > sign * best) else None
+        return math.isfinite(metric) and (best is None or sign * metric > sign * best)
 
     def _run_set(self, runner: Runner, samples: Sequence[Sample]) -> tuple[Tally, list[str]]:
         encoder, options, ranks = self._data.encoder, self._options, self._ranks
@@ -73,7 +72,7 @@ class Validation:
         known = self._metrics(
             {name: (Tally(label_tokens=1), [""] * len(samples)) for name, samples in self._data.validation.items()}
         )
-        if self._best_key not in known:
+        if self.best_key not in known:
             hint = "" if self._options.predict_with_generate else ". Action metrics need --predict_with_generate true"
             names = ", ".join(key.removeprefix("eval_") for key in known)
             raise UserError(f"--metric_for_best_model {self._options.metric_for_best_model} is none of {names}{hint}")

@@ -30,6 +30,8 @@ PRESETS = {
     "zero3_offload": ZeroSettings(3, offload_optimizer=True, offload_param=True),
 }
 
+BUCKET_ELEMENTS = 200_000_000
+
 _ZERO = "zero_optimization."
 _SIZES = (
     "allgather_bucket_size",
@@ -66,7 +68,7 @@ def engine_config(
     zero: dict[str, Any] = {
         "stage": settings.stage,
         "overlap_comm": False,
-        "reduce_bucket_size": min(trainable, 200_000_000),  # a buffer of this size is made for every backward pass
+        "reduce_bucket_size": min(trainable, BUCKET_ELEMENTS),  # a buffer of this size is made for every backward pass
         "stage3_param_persistence_threshold": 0,
         **settings.tuning,
     }
@@ -87,6 +89,7 @@ def engine_config(
         "bf16": {"enabled": bf16, "immediate_grad_update": True},
         "data_types": {"grad_accum_dtype": "fp32"},
         "communication_data_type": "fp32",
+        "timers": {"throughput": {"enabled": False}},  # it would wait for the device before every pass
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,  # that one must be compiled
     }

@@ -36,6 +36,8 @@ class Zero:
             deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
             if self._stage == 3:  # one parameter at a time; `initialize` would first move all of them to the device
                 deepspeed.zero.Init(module=module, config_dict_or_path=config, dtype=self._trainable[0].dtype)
+                for buffer in module.buffers():  # neither of the two moves them
+                    buffer.data = buffer.data.to(ranks.device)
             self.engine = deepspeed.initialize(model=module, optimizer=optimizer, config=config)[0]
         assert not self.engine.managed_gradient_accumulation()  # DeepSpeed ignores keys that it does not know
         self._optimizer = self.engine.optimizer

@@ -23,8 +23,9 @@ class Progress:
     tokens: int = 0
     flops: float = 0.0
     label_tokens: dict[str, int] = field(default_factory=dict)  # by dataset
-    best_metric: float | None = None
+    best_metric: float | None = None  # of the steps that were saved
     best_step: int | None = None
+    best_evaluated: float | None = None  # of all steps, for the early stop
     log_state: dict[str, Any] | None = None
     guard_state: dict[str, Any] | None = None
     log_history: list[dict[str, Any]] = field(default_factory=list)
