@@ -15,6 +15,7 @@ from vlsft.model.ranks import join_ranks
 from vlsft.model.runner import Runner
 from vlsft.model.sight import FeatureCache
 from vlsft.options.sft import SftOptions
+from vlsft.runlog.liveness import marked_alive
 from vlsft.runlog.writer import RunLog
 from vlsft.train.checkpoint import Checkpoints, Progress
 from vlsft.train.engine import start_engine
@@ -41,6 +42,8 @@ def train(options: SftOptions, data: TrainingData) -> int:
     validation = Validation(options, data, ranks)
     with ExitStack() as held:
         folder = held.enter_context(open_run_folder(options, ranks))
+        if ranks.is_first:  # so that `vlsft logs` waits for a resumed run that is still loading
+            held.enter_context(marked_alive(folder.path))
         checkpoints = Checkpoints(folder.path, options, data, ranks)
         if folder.resume_from:
             checkpoints.check_resume(folder.resume_from)
