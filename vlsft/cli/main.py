@@ -1,14 +1,14 @@
 """The `vlsft` command: picks a subcommand, and turns its failures into one message and an exit status."""
 
+import gc
 import os
 import signal
 import sys
-from difflib import get_close_matches
-from importlib import import_module
 from typing import NoReturn
 
 from vlsft import __version__
-from vlsft.errors import UserError, VlsftError
+from vlsft.cli.commands import run_command
+from vlsft.errors import VlsftError
 
 COMMANDS = {
     "sft": "fine-tune a model, with ms-swift's flags",
@@ -23,25 +23,11 @@ COMMANDS = {
 }
 
 
-def usage() -> str:
-    commands = "".join(f"  {name:<8}{summary}\n" for name, summary in COMMANDS.items())
-    return f"usage: vlsft COMMAND [OPTIONS]\n\n{commands}\n`vlsft COMMAND --help` lists a command's options."
-
-
 def dispatch(argv: list[str]) -> int:
-    """Each command is a module, imported only when it runs, so that the light ones never load torch."""
-    if not argv:
-        raise UserError(f"no command was given.\n{usage()}")
-    name, *arguments = argv
-    if name in ("-h", "--help", "help"):
-        print(usage())
-        return 0
-    if name in ("-V", "--version"):
+    if argv[:1] in (["-V"], ["--version"]):
         print(f"vlsft {__version__}")
         return 0
-    if name not in COMMANDS:
-        raise UserError(f"{name} is not a command. The nearest is `{get_close_matches(name, COMMANDS, 1, 0)[0]}`.")
-    return import_module(f"vlsft.cli.{name}").run(arguments)
+    return run_command("vlsft", "vlsft.cli", COMMANDS, argv)
 
 
 def main(argv: list[str]) -> int:
@@ -61,6 +47,8 @@ def main(argv: list[str]) -> int:
 
 
 def run() -> NoReturn:
+    # Imports and datasets are millions of lasting objects, and each full collection would walk them all again.
+    gc.set_threshold(2000, 10, 1000)
     try:
         status = main(sys.argv[1:])
         sys.stdout.flush()
@@ -68,4 +56,5 @@ def run() -> NoReturn:
         # The reader, such as `head`, has left. Python flushes stdout again at exit, and must not fail there.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
+    gc.freeze()  # as would the collections at exit
     sys.exit(status)

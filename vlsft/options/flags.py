@@ -4,22 +4,17 @@ import argparse
 import inspect
 from collections.abc import Iterator
 from types import UnionType
-from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from vlsft.errors import UserError
 from vlsft.options.base import Options
 from vlsft.options.foreign import spelling
+from vlsft.options.parser import Parser
 
 # A repeated flag keeps its last value, except that no dataset is ever dropped.
 ACCUMULATING = ("dataset", "val_dataset")
 POSITIONAL_PREFIX = "positional "
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
 def _alternatives(annotation: Any) -> Iterator[Any]:

@@ -2,16 +2,10 @@
 
 import argparse
 from pathlib import Path
-from typing import NoReturn
 
-from vlsft.errors import UserError
+from vlsft.options.parser import Parser
 
 _RUN = "a run or checkpoint folder, an output folder (its newest run), a logging.jsonl or a trainer_state.json"
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
 def _row_count(text: str) -> int | None:
@@ -27,7 +21,7 @@ def _image_path(text: str) -> Path:
 
 
 def logs_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="vlsft logs", description="Read the logs of vlsft, ms-swift and transformers runs.")
+    parser = Parser(prog="vlsft logs", description="Read the logs of vlsft, ms-swift and transformers runs.")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, purpose: str, runs: int | str) -> argparse.ArgumentParser:
