@@ -12,6 +12,7 @@ from PIL import Image
 
 from tests.support.runlogs import finish, open_log, record, save
 from vlsft.cli.main import main
+from vlsft.runlog.liveness import marked_alive
 from vlsft.runlog.spikes import SpikeDetector
 from vlsft.runlog.tail import follow
 
@@ -237,6 +238,31 @@ def test_following_waits_for_the_file_for_whole_lines_and_through_a_resume(tmp_p
     assert "Resumed after step 2." in rows
     assert " 8K │" in rows[-2]
     assert rows[-1] == "Stopped at step 8: SIGTERM"
+
+
+def test_a_requeued_job_that_is_loading_is_running_and_is_followed(logs, tmp_path):
+    with open_log(tmp_path) as log:
+        log.step(record(1))
+        checkpoint = save(log)
+        finish(log, stop_reason="SIGTERM")
+    os.utime(tmp_path / "logging.jsonl", (time.time() - 900,) * 2)
+
+    def requeued():
+        with marked_alive(tmp_path):
+            yield from range(3)
+            with open_log(tmp_path, 100, checkpoint) as log:
+                log.step(record(2))
+                yield
+                finish(log, stop_reason="SIGUSR1")
+            assert (tmp_path / ".logging.writer").exists()
+        yield
+
+    job = requeued()
+    next(job)
+    assert "running: it is starting again" in logs("summary", tmp_path)
+    rows = list(follow(tmp_path, None, wait=job.__next__))
+    assert (steps_shown(rows), rows[-1]) == ([1, 2], "Stopped at step 2: SIGUSR1")
+    assert "stopped: SIGUSR1" in logs("summary", tmp_path)
 
 
 def test_following_a_finished_run_ends_at_once(logs, real):

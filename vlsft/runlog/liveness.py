@@ -2,24 +2,43 @@
 
 import fcntl
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 MARKER_NAME = ".logging.writer"
+LONGEST_LOAD_S = 3600  # after this, a job that was killed on another host is no longer waited for
 
 
 @contextmanager
 def marked_alive(folder: Path) -> Iterator[None]:
+    """May be nested. The outermost one holds the mark."""
     marker = folder / MARKER_NAME
     with ExitStack() as stack:
         # Some cluster file systems have no locks. The marker then names no host, and readers go by time alone.
         with suppress(OSError):
-            file = stack.enter_context(marker.open("wb", buffering=0))
+            file = stack.enter_context(marker.open("ab", buffering=0))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                host = socket.gethostname()
+            except BlockingIOError:
+                raise
+            except OSError:
+                host = ""
             stack.callback(marker.unlink, missing_ok=True)
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            file.write(socket.gethostname().encode())
+            file.truncate(0)
+            file.write(host.encode())
         yield
+
+
+def is_resuming(log: Path) -> bool:
+    """Whether a process took the folder after the log's last line, as a requeued job that is still loading has."""
+    try:
+        taken = log.with_name(MARKER_NAME).stat().st_mtime
+        return log.stat().st_mtime < taken > time.time() - LONGEST_LOAD_S and not writer_died(log.parent)
+    except OSError:
+        return False
 
 
 def writer_died(folder: Path) -> bool:

@@ -4,7 +4,7 @@ from itertools import pairwise
 from statistics import median
 
 from vlsft.runlog.lines import format_time, number, parse_time
-from vlsft.runlog.liveness import writer_died
+from vlsft.runlog.liveness import is_resuming, writer_died
 from vlsft.runlog.reader import Run
 from vlsft.runlog.sources import read_run_options
 
@@ -17,6 +17,8 @@ def status_of(run: Run, now: float) -> tuple[str, str]:
         if run.totals or (run.max_steps and run.steps >= run.max_steps):
             return "finished", "it reached its last step"
         return "unknown", "a checkpoint's state does not say what happened next"
+    if is_resuming(run.path):
+        return "running", "it is starting again"
     if run.ending and (reason := run.ending.get("stop_reason")):
         return "stopped", str(reason)
     if run.totals:

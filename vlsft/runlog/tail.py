@@ -8,7 +8,7 @@ from pathlib import Path
 from vlsft.console import say
 from vlsft.runlog.follow import Follower
 from vlsft.runlog.lines import Line, number
-from vlsft.runlog.liveness import writer_died
+from vlsft.runlog.liveness import is_resuming, writer_died
 from vlsft.runlog.sources import Entries, find_log, read_trainer_state, require_log
 from vlsft.runlog.table import HEADER, StepTable
 
@@ -65,7 +65,9 @@ def follow(path: Path, count: int | None, wait: Callable[[], None] = lambda: tim
     follower, view, said_dead = Follower(log), _View(), False
     yield HEADER
     yield from view.last_rows(follower.new_lines(), count)
-    while not view.ended:
+    if view.ended and is_resuming(log):
+        say("The run is starting again.")
+    while not view.ended or is_resuming(log) or follower.rewritten():
         wait()
         if follower.rewritten():
             view = _View()
