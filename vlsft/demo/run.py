@@ -95,7 +95,9 @@ def _prepare(folder: Path, trained: Path, options: DemoOptions) -> list[list[str
 
 def _write_inputs(folder: Path, options: DemoOptions) -> tuple[str, str, Path]:
     """Returns the two values of --dataset, and that of --prompt."""
-    from vlsft.demo.tiny_model import build_model  # imports torch
+    import torch
+
+    from vlsft.demo.tiny_model import build_model
 
     data = folder / "data"
     template, prompt = data / "template.yaml", data / "prompt.yaml"
@@ -104,6 +106,8 @@ def _write_inputs(folder: Path, options: DemoOptions) -> tuple[str, str, Path]:
     inbox_screens.write_episodes(held_out, options.held_out_episodes, 2 * options.seed + 1, options.blank)
     template.write_text(inbox_screens.TEMPLATE)
     prompt.write_text(PROMPT)
+    # Saving a model imports DeepSpeed, which warns where it has to guess the device.
+    os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
     build_model(folder / "model", seed=options.seed, **SHAPE)
     return f"{template}::{train}", f"{template}::{held_out}", prompt
 

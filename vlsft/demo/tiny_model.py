@@ -48,6 +48,7 @@ def build_model(folder: str | Path, model_type: str = "qwen2_5_vl", **shape: Any
         eos_token_id=processor.tokenizer.convert_tokens_to_ids(stop_tokens),
         pad_token_id=processor.tokenizer.pad_token_id,
     )
+    hf.utils.logging.disable_progress_bar()
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return Path(folder)
