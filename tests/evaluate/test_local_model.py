@@ -154,6 +154,18 @@ def test_infer_takes_rows_without_answers_and_undeclared_points(tmp_path, tiny_m
     assert [line["labels"] for line in read_lines(tmp_path / "out.jsonl")] == [None, "click(9, 9)"]
 
 
+def test_infer_copies_other_columns_where_swift_does(tmp_path, tiny_model):
+    other = {"app": "Mail", "solution": {"box": [1, 2]}}
+    asked = {"messages": [{"role": "user", "content": "Go"}]}
+    records = [{"query": "Go", "response": "On", "labels": 3, **other}, {**asked, **other, "score": float("nan")}]
+    flags = ("--model", tiny_model, "--max_new_tokens", 1, "--val_dataset", write_lines(tmp_path / "in.jsonl", records))
+    assert vlsft("infer", *flags, "--result_path", tmp_path / "plain.jsonl") == 0
+    assert vlsft("infer", *flags, "--result_path", tmp_path / "all.jsonl", "--remove_unused_columns", "false") == 0
+    first, second = read_lines(tmp_path / "plain.jsonl")
+    assert "app" not in first
+    assert read_lines(tmp_path / "all.jsonl") == [first | other, second | other | {"score": None}]
+
+
 def test_scoring_points_as_written_asks_for_their_frame(tmp_path, tiny_model, rows, capsys):
     record = {"query": "<image>Go", "response": "click(9, 9)", "images": [str(rows.with_name("taps0.png"))]}
     flags = ("--model", tiny_model, "--dataset", write_lines(tmp_path / "rows.jsonl", [record]))

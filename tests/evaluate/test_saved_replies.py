@@ -2,11 +2,13 @@ import json
 import random
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support.evaluation import (
     centre,
@@ -19,6 +21,7 @@ from tests.support.evaluation import (
     vlsft,
     write_lines,
 )
+from vlsft.data.cache import SETTLE_S
 from vlsft.data.convention import Convention
 from vlsft.data.load import load_samples
 from vlsft.evaluate.folder import open_folder
@@ -294,3 +297,39 @@ def test_compare_refuses_other_data_and_unfinished_runs(tmp_path, capsys):
     (tmp_path / "b/summary.json").unlink()
     assert vlsft("eval", "compare", tmp_path / "a", tmp_path / "b") == 2
     assert "unfinished" in capsys.readouterr().err
+
+
+def test_saved_replies_take_a_screenshots_real_size_and_vouch_for_no_more(tmp_path, capsys):
+    dataset, records = grounding_set(tmp_path, 2)
+    shot = tmp_path / "taps0.png"
+    Image.open(shot).resize((432, 960)).save(shot)
+    shot.write_bytes(shot.read_bytes()[:-100])
+    time.sleep(SETTLE_S)  # so that the check is kept
+    replies = {record["id"]: tap(*(2 * number for number in centre(record))) for record in records}
+    assert score_saved(tmp_path / "out", dataset, replies)["correct"] == 2
+    assert vlsft("data", "check", "--dataset", dataset) != 0
+    assert "truncated" in "".join(capsys.readouterr())
+
+
+def test_a_protocol_of_boxes_refuses_data_without_any_and_counts_samples_without_one(tmp_path, capsys):
+    dataset, _ = grounding_set(tmp_path, 2)
+    row = {"id": "a", "query": "<image>Go", "response": tap(9, 9), "images": ["taps0.png"]}
+    rows = write_lines(tmp_path / "rows.jsonl", [row])
+    flags = ("--protocol", "screenspot", "--coordinates", "pixels")
+    saved = saved_flags(rows, {"a": tap(9, 9)}, tmp_path / "replies.jsonl")
+    assert vlsft("eval", *saved, *flags, "--output_dir", tmp_path / "none") == 2
+    assert "has no boxes" in capsys.readouterr().err
+    summary = score_saved(tmp_path / "some", rows, {"rows/a": tap(9, 9)}, *flags, "--dataset", dataset)
+    assert "1 sample(s) have no target box" in summary["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("eval", "--dataset", "d", "--served_model_name", "n"), "--served_model_name goes with --endpoint"),
+        (("infer", "--val_dataset", "d", "--instruction", "Tap."), "--instruction goes with --image"),
+    ],
+)
+def test_a_flag_of_another_mode_is_refused(capsys, words, cause):
+    assert vlsft(*words, "--model", "m") == 2
+    assert cause in capsys.readouterr().err

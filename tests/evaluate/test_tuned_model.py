@@ -12,6 +12,7 @@ from PIL import Image
 
 import vlsft as api
 from tests.support.evaluation import centre, evaluate, grounding_set, read_lines, vlsft, write_lines
+from vlsft.errors import UserError
 from vlsft.gui.geometry import Box, Point
 
 STEPS = 120
@@ -34,15 +35,9 @@ def run(tmp_path_factory, tiny_model, taps):
     evals = train(
         output,
         *("--model", tiny_model, "--dataset", taps[0], "--val_dataset", taps[0], "--system", "Act."),
-        *("--tuner_type", "full", "--learning_rate", 5e-3, "--max_steps", STEPS, "--save_steps", STEPS),
-        *(
-            "--per_device_train_batch_size",
-            4,
-            "--gradient_accumulation_steps",
-            1,
-            "--metric_for_best_model",
-            "step_acc",
-        ),
+        *("--tuner_type", "full", "--learning_rate", 5e-3, "--max_steps", STEPS),
+        *("--per_device_train_batch_size", 4, "--gradient_accumulation_steps", 1),
+        *("--save_steps", STEPS),
         *("--predict_with_generate", "true", "--eval_on_start", "true", "--max_new_tokens", 120),
     )
     return output / f"checkpoint-{STEPS}", evals
@@ -56,6 +51,19 @@ def test_eval_needs_no_flags_and_equals_the_last_eval_line(tmp_path, run, taps):
         assert summary[name] == pytest.approx(evals[-1][name], abs=1e-6)
     for line, record in zip(read_lines(tmp_path / "out/predictions.jsonl"), taps[1], strict=True):
         assert line["actions"][0]["point"] == pytest.approx(centre(record), abs=7)  # half a resized pixel
+
+
+def test_eval_of_a_full_checkpoint_loads_neither_deepspeed_nor_peft(tmp_path, run, taps):
+    script = """
+import sys
+from vlsft.cli.main import main
+assert main(sys.argv[1:]) == 0
+assert not {"deepspeed", "peft"} & set(sys.modules)
+"""
+    words = ["eval", "--model", run[0], "--dataset", taps[0], "--output_dir", tmp_path / "out"]
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("strict: step accuracy 100.0%")
 
 
 def test_infer_prints_and_draws_source_pixels(tmp_path, run, taps, capsys):
@@ -73,6 +81,13 @@ def test_the_api_loads_once_and_takes_files_and_pictures(run, taps):
     for record, opened in zip(taps[1], (str, Image.open) * 2, strict=True):
         action = agent.act(opened(taps[0].with_name(record["img_filename"])), record["instruction"])
         assert action.kind is api.Kind.CLICK and Box(*record["bbox"]).holds(action.point)
+
+
+def test_the_api_reads_keywords_as_the_command_reads_flags(tmp_path, tiny_model):
+    (tmp_path / "system.txt").write_text("Be quick.")
+    assert api.Agent(tiny_model, system=tmp_path / "system.txt", adapters=[])._convention.system == "Be quick."
+    with pytest.raises(UserError, match="nearest is --max_pixels"):
+        api.Agent(tiny_model, max_pixles=1)
 
 
 def test_the_api_writes_history_in_the_models_frame(run, taps, monkeypatch):
@@ -128,6 +143,24 @@ def test_right_end_tokens_lift_token_accuracy_to_a_half_and_no_answer_counts(tmp
         flags = ("--model", tmp_path / "run/checkpoint-60", "--dataset", swapped, "--max_batch_size", size)
         summary = evaluate(tmp_path / f"out{size}", *flags)
         assert (summary["eval_token_acc"], summary["text_accuracy"]) == (0.5, 0)
+
+
+def test_the_best_of_several_checkpoints_is_the_first_with_the_highest_step_accuracy(tmp_path, tiny_model, taps):
+    evals = train(
+        tmp_path / "run",
+        *("--model", tiny_model, "--dataset", taps[0], "--val_dataset", taps[0], "--system", "Act."),
+        *("--tuner_type", "full", "--learning_rate", 5e-3, "--max_steps", 60, "--save_steps", 6),
+        *("--per_device_train_batch_size", 4, "--gradient_accumulation_steps", 1, "--save_total_limit", 2),
+        *("--predict_with_generate", "true", "--max_new_tokens", 120, "--metric_for_best_model", "step_acc"),
+    )
+    last = tmp_path / "run/checkpoint-60"
+    scores = {int(line["global_step/max_steps"].split("/")[0]): line["eval_step_acc"] for line in evals}
+    best = max(scores, key=scores.get)
+    assert 6 < best < 60 and evals[-1]["eval_loss"] == min(line["eval_loss"] for line in evals), "too easy a case"
+    summary, kept = read_lines(last.with_name("logging.jsonl"))[-1], last.with_name(f"checkpoint-{best}")
+    assert (summary["best_model_checkpoint"], summary["best_metric"]) == (str(kept), scores[best])
+    assert set(last.parent.glob("checkpoint-*")) == {kept, last}
+    assert evaluate(tmp_path / "out", "--model", kept, "--dataset", taps[0])["step_accuracy"] == scores[best]
 
 
 def test_eval_can_take_the_split_that_training_held_out(tmp_path, tiny_model):

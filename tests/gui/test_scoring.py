@@ -122,6 +122,7 @@ def test_android_control_wants_the_node_and_the_exact_text():
 def test_gui_odyssey_text_rule():
     right = [verdict("gui_odyssey", typed(text), typed("abcd")).correct for text in ("", "abxy", "axyz", "ABCD")]
     assert right == [True, True, False, False]
+    assert verdict("gui_odyssey", typed("note: buy eggs and milk"), typed("note: call Sam")).correct
 
 
 def test_mind2web_figures_pool_steps_and_average_episodes():
@@ -136,8 +137,12 @@ def test_mind2web_figures_pool_steps_and_average_episodes():
     )
     assert figures == pytest.approx(
         {
-            **{"element_accuracy": 2 / 3, "operation_f1": 0.6, "step_success": 1 / 3},
-            **{"macro_element_accuracy": 0.75, "macro_operation_f1": 0.7, "macro_step_success": 0.5},
+            "element_accuracy": 2 / 3,
+            "operation_f1": 0.6,
+            "step_success": 1 / 3,
+            "macro_element_accuracy": 0.75,
+            "macro_operation_f1": 0.7,
+            "macro_step_success": 0.5,
         }
     )
 

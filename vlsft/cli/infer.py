@@ -14,9 +14,12 @@ from tqdm import tqdm
 from vlsft.cli.data.export import ImageFiles, row_of
 from vlsft.cli.launch import prepare_then_run_on_ranks
 from vlsft.console import say
+from vlsft.data.chat.cells import Row, is_chat, rename_columns, unused_columns
 from vlsft.data.convention import Convention
 from vlsft.data.images import probe
-from vlsft.data.sample import Message, Problem, Sample
+from vlsft.data.records import SUFFIXES, read_records
+from vlsft.data.sample import Message, Origin, Problem, Sample
+from vlsft.data.templates.tfrecord import is_tfrecord
 from vlsft.encoding.encoder import Encoder
 from vlsft.encoding.files import find_folder, is_hub_name
 from vlsft.encoding.prepare import open_model, prepare_samples
@@ -28,7 +31,7 @@ from vlsft.evaluate.outcome import answer_of, prompt_of
 from vlsft.evaluate.predictions import json_line
 from vlsft.gui.actions import Action
 from vlsft.gui.actions_json import from_json, to_json
-from vlsft.options.eval import GenerationOptions, InferOptions
+from vlsft.options.eval import InferOptions
 from vlsft.options.parse import parse_options
 
 
@@ -36,6 +39,7 @@ class _Work(NamedTuple):
     encoder: Encoder
     samples: list[Sample]
     skipped: list[Problem]
+    other_columns: dict[Origin, Row]
 
 
 def run(argv: list[str]) -> int:
@@ -58,8 +62,7 @@ def _act(options: InferOptions, image: str) -> int:
     history = list(map(_past_step, options.history))
     from vlsft.evaluate.agent import Agent
 
-    agent = Agent(**options.model_dump(include=set(GenerationOptions.model_fields)))
-    reply = agent.reply(screenshot.path, options.goal or "", history, options.instruction)
+    reply = Agent(options).reply(screenshot.path, options.goal or "", history, options.instruction)
     for action in reply.actions:
         print(json.dumps(to_json(action)))
     if options.draw:
@@ -92,7 +95,23 @@ def _prepare(options: InferOptions) -> _Work:
     if options.val_dataset_sample and options.val_dataset_sample < len(samples):
         chosen = random.Random(options.data_seed).sample(range(len(samples)), options.val_dataset_sample)
         samples = [samples[index] for index in sorted(chosen)]
-    return _Work(encoder, samples, prepared.problems)
+    other_columns = {} if options.remove_unused_columns else _other_columns(samples, options)
+    return _Work(encoder, samples, prepared.problems, other_columns)
+
+
+def _other_columns(samples: list[Sample], options: InferOptions) -> dict[Origin, Row]:
+    wanted, found = {sample.origin for sample in samples}, {}
+    for file in {Path(origin.file) for origin in wanted}:
+        if file.suffix.lower() not in SUFFIXES and is_tfrecord(file):
+            continue
+        for record in read_records(file):
+            if not isinstance(record, Problem) and record[0] in wanted:
+                row = rename_columns(record[1], options.columns)
+                if is_chat(row, need_answers=False):
+                    # Parquet also holds dates and bytes, and a table's empty cell is NaN.
+                    text = json.dumps(unused_columns(row), default=str)
+                    found[record[0]] = json.loads(text, parse_constant=lambda name: None)
+    return found
 
 
 def _result_path(options: InferOptions) -> Path:
@@ -138,7 +157,7 @@ def _answer(options: InferOptions, work: _Work) -> int:
             same += sum(texts[sample.id] == answer_of(sample) for sample in batch)
             if file:
                 with writing_to(path):
-                    file.writelines(json_line(_result_row(sample, texts[sample.id], images)) for sample in batch)
+                    file.writelines(json_line(_result_row(one, texts[one.id], images, work)) for one in batch)
                     file.flush()
     if ranks.is_first:
         if work.skipped:
@@ -150,6 +169,7 @@ def _answer(options: InferOptions, work: _Work) -> int:
     return 0
 
 
-def _result_row(sample: Sample, text: str, images: ImageFiles) -> dict[str, object]:
+def _result_row(sample: Sample, text: str, images: ImageFiles, work: _Work) -> Row:
     answered = replace(sample, messages=(*prompt_of(sample), Message("assistant", (text,), labelled=True)))
-    return {"response": text, "labels": answer_of(sample) or None, "logprobs": None, **row_of(answered, images)}
+    row = {"response": text, "labels": answer_of(sample) or None, "logprobs": None, **row_of(answered, images)}
+    return row | {name: value for name, value in work.other_columns.get(sample.origin, {}).items() if name not in row}

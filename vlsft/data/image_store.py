@@ -20,11 +20,15 @@ class MissingImage(ValueError):
 
 
 class ImageStore:
-    """With a `key`, checks are kept between runs, and each holds for as long as its file's stamp."""
+    """With a `key`, checks are kept between runs, and each holds for as long as its file's stamp.
 
-    def __init__(self, key: str | None = None) -> None:
-        self._key = key
-        self._earlier = (key and recall("images", key, dict[str, _Check])) or {}
+    `size_only` is for commands that need no pixels. Its checks miss damage, so they are kept apart.
+    """
+
+    def __init__(self, key: str | None = None, size_only: bool = False) -> None:
+        self._key, self._size_only = key, size_only
+        self._kind = "image_sizes" if size_only else "images"
+        self._earlier = (key and recall(self._kind, key, dict[str, _Check])) or {}
         self._checks: dict[str, _Check] = {}
         self._seen: dict[str, Screenshot | ValueError] = {}
         self._stamps: dict[str, str] = {}
@@ -43,7 +47,7 @@ class ImageStore:
     def save(self) -> dict[str, str] | None:
         """Returns the stamp of every file that was looked at, or None if the same files may give another result."""
         if self._key and self._checks != self._earlier:
-            remember("images", self._key, self._checks)
+            remember(self._kind, self._key, self._checks)
         if self._spooled:
             time.sleep(SETTLE_S)
         return None if self._volatile else self._stamps | {path: stamp_of(path) for path in self._spooled}
@@ -66,7 +70,7 @@ class ImageStore:
             raise MissingImage(f"image {path[:300]} is missing")
         stamp, check = self._stamps[path], self._earlier.get(path)
         if check is None or check[0] != stamp:
-            screenshot = probe(path)
+            screenshot = probe(path, self._size_only)
             check = (stamp, screenshot.size, screenshot.fingerprint)
         self._checks[path] = check
         return Screenshot(path, check[1], check[2])

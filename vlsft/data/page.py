@@ -54,7 +54,7 @@ def _picture_uri(screenshot: Screenshot, size: Size) -> str | None:
     except VlsftError:
         return None
     encoded = io.BytesIO()
-    image.resize(size, reducing_gap=2).save(encoded, "JPEG", quality=82)
+    image.resize(size, reducing_gap=1).save(encoded, "JPEG", quality=82)
     return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 

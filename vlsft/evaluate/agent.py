@@ -22,6 +22,7 @@ from vlsft.gui.dialects import ParseError
 from vlsft.model.generate import Question
 from vlsft.model.ranks import Ranks
 from vlsft.options.eval import GenerationOptions
+from vlsft.options.parse import parse_options
 
 Picture = str | os.PathLike[str] | Image.Image
 
@@ -48,8 +49,8 @@ class NoAction(RunError):
 class Agent:
     """Prompt, dialect, frame and pixel limits are the checkpoint's. Keywords are the flags of `vlsft infer`."""
 
-    def __init__(self, model: str | os.PathLike[str] | None = None, **options: object) -> None:
-        self._options = GenerationOptions.model_validate({"model": model and os.fspath(model), **options})
+    def __init__(self, model: str | os.PathLike[str] | GenerationOptions | None = None, **flags: object) -> None:
+        self._options = model if isinstance(model, GenerationOptions) else _parsed({"model": model, **flags})
         self._encoder, self._convention = open_model(self._options)
         self._reader = reply_reader(self._convention, self._encoder.resize)
         on_gpu = torch.cuda.is_available() and not self._options.use_cpu
@@ -77,6 +78,17 @@ class Agent:
         except ParseError as error:
             cause = f"it was cut off at --max_new_tokens {self._options.max_new_tokens}" if response.cut_off else error
             raise NoAction(response.text, str(cause)) from None
+
+
+def _parsed(flags: dict[str, object]) -> GenerationOptions:
+    """As on the command line, so that `system` may name a file, and a wrong keyword is a UserError."""
+    words = []
+    for name, value in flags.items():
+        if isinstance(value, list | tuple):
+            words += [f"--{name}", *map(str, value)] if value else []
+        elif value is not None:
+            words.append(f"--{name}={value}")
+    return parse_options(GenerationOptions, words, prog="vlsft infer")
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from vlsft.encoding.files import find_folder, read_json
 from vlsft.encoding.prepare import choose_convention, open_model, prepare_samples
 from vlsft.errors import UserError
 from vlsft.evaluate.outcome import ReplyReader, reader_for
+from vlsft.gui.scoring import PROTOCOLS
 from vlsft.options.eval import EvalOptions, GenerationOptions
 
 OptionsT = TypeVar("OptionsT", bound=GenerationOptions)
@@ -59,9 +60,18 @@ def open_job(options: EvalOptions) -> Job:
     needs = {"held_out": not split, "need_images": not options.predictions}
     prepared = prepare_samples(specs, options, encoder, convention, **needs)
     samples = validation_split(prepared.samples, options) if split else prepared.samples
+    _require_boxes(samples, options.protocol)
     # The data's dialect says nothing about replies from a model that was not trained on it.
     reader = reader_for(samples, convention, encoder.resize if encoder else None)
     return Job(options, samples, prepared.problems, reader, encoder)
+
+
+def _require_boxes(samples: list[Sample], protocol: str) -> None:
+    if PROTOCOLS[protocol].needs_box and not any(sample.target and sample.target.boxes for sample in samples):
+        raise UserError(
+            f"--protocol {protocol} asks whether a point is in the target's box, and this data has no boxes, so every "
+            "reply would be wrong. The default, strict, goes by distance there."
+        )
 
 
 def validation_split(samples: list[Sample], options: GenerationOptions) -> list[Sample]:

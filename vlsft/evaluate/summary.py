@@ -74,7 +74,7 @@ def summarise(outcomes: Sequence[Outcome], protocol: str, reader: ReplyReader) -
         **_label_figures(outcomes),
         "causes": {cause.value: causes[cause] for cause in Cause if cause is not Cause.CORRECT},
         "frame_fit": fit and asdict(fit),
-        "notes": ([fit.message] if fit else []) + _dialect_notes(steps, reader),
+        "notes": ([fit.message] if fit else []) + _dialect_notes(steps, reader) + _box_notes(steps),
         "protocols": {name: _under(steps, name) for name in protocols_in(steps)},
         "by_dataset": {
             name: tally(members, protocol) | _text_figures(members) | _label_figures(members)
@@ -140,6 +140,15 @@ def _taps(steps: Sequence[Outcome], reader: ReplyReader) -> list[Tap]:
             if point and true_point:
                 taps.append(Tap(point, true_point, target, reader.scale(target.screen)))
     return taps
+
+
+def _box_notes(steps: Sequence[Outcome]) -> list[str]:
+    boxless = Counter(name for outcome in steps if not target_of(outcome).boxes for name in outcome.verdicts)
+    return [
+        f"{count:,} sample(s) have no target box, and so are wrong under {name} whatever the reply."
+        for name, count in boxless.items()
+        if PROTOCOLS[name].needs_box
+    ]
 
 
 def _dialect_notes(steps: Sequence[Outcome], reader: ReplyReader) -> list[str]:

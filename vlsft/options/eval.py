@@ -14,6 +14,7 @@ from vlsft.options.swift_flags import SWIFT_DATA_FLAGS, SWIFT_MODEL_FLAGS
 
 ProtocolName = Literal["strict", "screenspot", "aitw", "android_control", "gui_odyssey", "mind2web", "agentnetbench"]
 
+_ENDPOINT_ONLY = {"served_model_name", "concurrency", "max_retries", "request_timeout"}
 _GREEDY = "replies are decoded greedily, with no penalty"
 _ELSEWHERE = "the model runs in this process; to score a server, use `vlsft eval --endpoint URL`"
 _SWIFT_INFER_FLAGS: dict[str, ForeignFlag] = {
@@ -91,6 +92,8 @@ class EvalOptions(GenerationOptions):
             raise ValueError("with --adapters, pass --served_model_name, or the server would answer with the base")
         if self.endpoint:
             _check_address(self.endpoint)
+        elif stray := sorted(self.model_fields_set & _ENDPOINT_ONLY):
+            raise ValueError(f"--{stray[0]} goes with --endpoint")
         return self
 
 
@@ -125,6 +128,7 @@ class InferOptions(GenerationOptions):
     result_path: str | None = flag(None, "A new JSONL file for replies. Default: MODEL/infer_result/DATE-TIME.jsonl.")
     val_dataset_sample: int | None = flag(None, "Take only so many samples, chosen by --data_seed.", gt=0)
     write_batch_size: int = flag(1000, "Replies are written, in order, each time that so many are done.", gt=0)
+    remove_unused_columns: bool = flag(True, "With false, a chat row's other columns are copied to its reply's line.")
     metric: Literal["acc"] | None = flag(None, "Print the share of replies that equal their labels.")
 
     @model_validator(mode="after")
@@ -133,7 +137,8 @@ class InferOptions(GenerationOptions):
             raise ValueError("pass either --image and --goal, for one action, or --val_dataset, for a file of replies")
         if self.image and self.goal is None:
             raise ValueError("--image needs --goal")
-        others = ("result_path", "val_dataset_sample", "metric") if self.image else ("goal", "history", "draw")
+        for_image = ("goal", "instruction", "history", "draw")
+        others = ("result_path", "val_dataset_sample", "metric") if self.image else for_image
         if stray := next((name for name in others if getattr(self, name)), None):
             raise ValueError(f"--{stray} goes with {'--val_dataset' if self.image else '--image'}")
         return self

@@ -19,7 +19,8 @@ def _hits(point: Point, true_point: Point, target: Target) -> bool:
 
 
 def _same_text(text: str, truth: str) -> bool:
-    text, truth = text.strip(), truth.strip()
+    # Its scorer splits "TYPE: text" at every colon, and compares only the second piece.
+    text, truth = (typed.partition(":")[0].strip() for typed in (text, truth))
     return text in truth or truth in text or Levenshtein.normalized_similarity(text, truth) >= TEXT_SIMILARITY
 
 
@@ -30,8 +31,8 @@ def _figures(steps: Sequence[Judged]) -> Figures:
 
 GUI_ODYSSEY = Protocol(
     "gui_odyssey",
-    f"The point is within {CLICK_DISTANCE} in 0-1 units, or in the box; the direction is right; one text holds the "
-    f"other, so an empty one passes, or their edit similarity is at least {TEXT_SIMILARITY}.",
+    f"The point is within {CLICK_DISTANCE} in 0-1 units, or in the box; the direction is right; cut at the first "
+    f"colon, one text holds the other, so an empty one passes, or their edit similarity is {TEXT_SIMILARITY} or more.",
     Rules(_hits, _same_text),
     _figures,
 )

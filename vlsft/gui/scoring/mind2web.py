@@ -52,4 +52,5 @@ MIND2WEB = Protocol(
     "The point lies in a positive box, and operation and value have the same set of lower-cased words.",
     _judge,
     _figures,
+    needs_box=True,
 )

@@ -29,4 +29,6 @@ def _figures(steps: Sequence[Judged]) -> Figures:
     }
 
 
-SCREENSPOT = Protocol("screenspot", "The reply's first point lies in the box, whatever its verb.", _judge, _figures)
+SCREENSPOT = Protocol(
+    "screenspot", "The reply's first point lies in the box, whatever its verb.", _judge, _figures, needs_box=True
+)

@@ -50,6 +50,7 @@ class Protocol:
     rule: str
     judge: Callable[[Sequence[Action], Target], Verdict]  # a reply that could not be read has no actions
     figures: Callable[[Sequence[Judged]], Figures] = lambda steps: {}  # those that its papers print
+    needs_box: bool = False  # it has no rule for a target without one
 
 
 def means_by(pairs: Iterable[tuple[Hashable, float]]) -> dict[Hashable, float]:
