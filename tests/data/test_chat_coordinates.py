@@ -142,16 +142,6 @@ def test_a_point_without_a_screenshot_is_never_left_in_the_wrong_frame(read):
     assert texts(read(row, coordinates="norm1000", frame="norm1"))[1] == tap(0.5, 0.25)
 
 
-def test_what_is_left_as_written_or_cannot_be_scored_is_said(read):
-    answers = ["The icon (540, 1200) looks right", "Action: pinch(start_box='(540,1200)')"]
-    loaded = read(*(chat(answer=answer) for answer in answers), coordinates="pixels")
-    assert [transcript(sample)[1][1] for sample in loaded.samples] == [
-        answers[0],
-        "Action: pinch(start_box='(336,742)')",
-    ]
-    assert "stays as written" in loaded.notes[-2] and "cannot be scored" in loaded.notes[-1]
-
-
 @pytest.mark.parametrize(
     ("objects", "flags", "written"),
     [

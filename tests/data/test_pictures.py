@@ -66,6 +66,13 @@ def test_a_cut_file_is_refused_and_bytes_after_the_end_are_not(tmp_path, suffix,
             probe(path)
 
 
+def test_a_png_that_lacks_only_its_end_is_refused_before_its_step(tmp_path):
+    noise((400, 400)).save(path := tmp_path / "a.png")
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises(ValueError, match="truncated"):
+        probe(path)
+
+
 def test_damage_inside_a_png_is_found_by_its_checksums(tmp_path):
     noise((64, 64)).save(path := tmp_path / "a.png")
     content = bytearray(path.read_bytes())
@@ -73,6 +80,16 @@ def test_damage_inside_a_png_is_found_by_its_checksums(tmp_path):
     path.write_bytes(content)
     with pytest.raises(ValueError, match="damaged"):
         probe(path)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.97])
+def test_a_large_png_that_is_damaged_inside_gives_no_pixels(tmp_path, share):
+    noise((400, 400)).save(path := tmp_path / "a.png")
+    screenshot, content = probe(path), bytearray(path.read_bytes())
+    content[int(len(content) * share)] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(RunError, match="checksum"):
+        open_screenshot(screenshot)
 
 
 @pytest.mark.parametrize("side", [9000, 60_000])

@@ -21,7 +21,7 @@ from vlsft.data.image_store import ImageStore
 from vlsft.data.images import ImageFinder
 from vlsft.data.prompt import render_episode
 from vlsft.data.records import SUFFIXES, Progress, Record, read_records
-from vlsft.data.sample import Problem, Sample
+from vlsft.data.sample import Origin, Problem, Sample
 from vlsft.data.settings import Settings
 from vlsft.data.spec import Files
 from vlsft.data.templates import (
@@ -46,7 +46,7 @@ def read_dataset(files: Files, template: str | None, settings: Settings) -> Data
     key = repr((files.name, str(files.root), files.listed, paths, os.getcwd(), template, settings.key))
     if dataset := recall_dataset(key, files.name):
         return dataset
-    store = ImageStore(os.path.abspath(files.root / files.name))
+    store = ImageStore(os.path.abspath(files.root / files.name), size_only=not settings.need_images)
     # A user's own template may be followed by `:SPLIT`.
     for path in (*paths, *(map(os.path.expanduser, (template, template.rpartition(":")[0])) if template else ())):
         store.watch(path)
@@ -67,7 +67,7 @@ class _Reading:
         self._templates: Counter[str] = Counter()
         self._rules: Counter[str] = Counter()
         self._unfit: list[str] = []
-        self._splits: dict[str, None] = {}
+        self._remarks: dict[str, None] = {}  # each once, in order
         self._episodes: set[str] = set()
         self._context_steps = self._assumed_sizes = 0
 
@@ -88,10 +88,18 @@ class _Reading:
         if self._unfit and not self._templates and not dataset.problems:
             raise UserError(self._unfit[0])
         dataset.notes = self._notes()
+        self._withdraw([problem for reader in self._chat_readers.values() for problem in reader.late_problems()])
         dataset.samples = group_samples(dataset.samples, [not sample.group for sample in dataset.samples])
         dataset.episodes = len(self._episodes)
         dataset.dialects = dict(sum((reader.dialects for reader in self._chat_readers.values()), Counter[str]()))
         return dataset
+
+    def _withdraw(self, problems: list[Problem]) -> None:
+        dataset, bad = self._dataset, {Origin(problem.file, problem.record) for problem in problems}
+        withdrawn = bad and {sample.origin for sample in dataset.samples if sample.origin in bad}
+        if withdrawn:
+            dataset.samples = [sample for sample in dataset.samples if sample.origin not in withdrawn]
+            dataset.problems += [problem for problem in problems if Origin(problem.file, problem.record) in withdrawn]
 
     def _read_file(self, path: Path, progress: Progress) -> None:
         records, head = self._open(path, progress)
@@ -122,7 +130,8 @@ class _Reading:
         if template.kind == "chat":
             self._read_chat(records, finder, template, id_prefix)
         else:
-            self._read_episodes(read_episodes(self._with_split(template, finder), records, finder), id_prefix)
+            episodes = read_episodes(self._with_split(template, finder), records, finder, self._remarks.setdefault)
+            self._read_episodes(episodes, id_prefix)
         self._rules.update(finder.rules)
 
     def _with_split(self, template: Template, finder: ImageFinder) -> Template:
@@ -133,7 +142,7 @@ class _Reading:
         template = with_default_split(template, finder.file, self._settings.held_out)
         if template.split:
             way = f"{template.name}:SPLIT::PATH takes others, and {template.name}:all::PATH all"
-            self._splits[f"took the {template.split} episodes of {template.splits} ({way})"] = None
+            self._remarks[f"took the {template.split} episodes of {template.splits} ({way})"] = None
         return template
 
     def _open(self, path: Path, progress: Progress) -> tuple[Iterator[Record | Problem], list[Record | Problem]]:
@@ -217,7 +226,7 @@ class _Reading:
         notes = [
             self._templates and f"template {tally(self._templates)}",
             self._rules and f"image {tally(self._rules)}",
-            *self._splits,
+            *self._remarks,
             unfit and f"left out {len(unfit):,} file(s). The first: {unfit[0]}",
             context and f"{context:,} step(s) are flagged as wrong or have no target, and give no sample",
             assumed and f"{assumed:,} step(s) have no image and no stated size",

@@ -44,35 +44,37 @@ class UnreadableImage(ValueError):
     """The fault may lie with the disk, and pass."""
 
 
-def probe(path: str | os.PathLike[str]) -> Screenshot:
+def probe(path: str | os.PathLike[str], size_only: bool = False) -> Screenshot:
     """Check a picture file without keeping its pixels. Raises ValueError with the cause."""
     try:
         with open(path, "rb") as stream:
-            return Screenshot(os.fspath(path), *inspect(stream))
+            return Screenshot(os.fspath(path), *inspect(stream, size_only))
     except OSError as error:
         raise UnreadableImage(f"image {path} cannot be read: {error.strerror}") from None
     except BadPicture as cause:
         raise ValueError(f"image {path} {cause}") from None
 
 
-def inspect(stream: BinaryIO) -> tuple[Size, str]:
-    """The upright size and the fingerprint."""
+def inspect(stream: BinaryIO, size_only: bool = False) -> tuple[Size, str]:
+    """The upright size and the fingerprint. With `size_only`, no more than the file's two ends is read."""
     length = stream.seek(0, os.SEEK_END)
     if length == 0:
         raise BadPicture("is empty")
     if length > MAX_PICTURE_BYTES:
         raise BadPicture(f"is over {MAX_PICTURE_BYTES >> 20} MiB, the limit for a picture")
     stream.seek(0)
-    if small := length <= _READ_WHOLE_BYTES:
+    if small := length <= _READ_WHOLE_BYTES and not size_only:
         stream = io.BytesIO(stream.read())
     try:
         image = _open(stream)
         size = Size(*image.size[:: -1 if _orientation(image) > 4 else 1])
         ends = _ends(stream, length)
+        if size_only:
+            return size, digest(ends + b"%d" % length)
         closed = image.format in _END_MARKS and ends.endswith(_END_MARKS[image.format])
         if not closed and image.format != "WEBP":  # opening a WebP has compared its length with its header
             _open(stream).load()
-        elif small:
+        if small or not closed:
             _open(stream).verify()
     except _DAMAGE as error:
         if getattr(error, "errno", None) == errno.EIO:
@@ -122,6 +124,7 @@ def open_screenshot(screenshot: Screenshot) -> Image.Image:
     """Upright, RGB and cropped."""
     try:
         with open(screenshot.path, "rb") as stream:
+            _open(stream).verify()  # Pillow's decoder skips a PNG's checksums, and may make pixels of damaged bytes
             image = _open(stream)
             turn = _TURNS.get(_orientation(image))
             image.load()

@@ -29,15 +29,15 @@ def _ending(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?:{pattern})\Z", re.IGNORECASE)
 
 
-_N = r"-?(?:\d{1,9}+(?:\.\d++)?+|\.\d++)(?:e-\d\d?)?+(?!\d)"
-_NUMBER = re.compile(_N)
-_LIST = rf"""{_N}(?:(?:["']?\s*+,\s*+["']?| ++){_N})++"""
+NUMBER = r"-?(?:\d{1,9}+(?:\.\d++)?+|\.\d++)(?:e-\d\d?)?+(?!\d)"
+_NUMBER = re.compile(NUMBER)
+_LIST = rf"""{NUMBER}(?:(?:["']?\s*+,\s*+["']?| ++){NUMBER})++"""
 _JOINT = r"""["']?\s*+[\])]++\s*+(?:,|to|->|\u2192|and)?\s*+[\[(]++\s*+["']?"""
 _RUN = re.compile(rf"(?=[-.\d])(?<![\w.]){_LIST}(?:{_JOINT}{_LIST})*+")
 
 _AXIS = r"(?:[a-z]{1,12}_)?[xy](?:\d|_?m(?:in|ax))?|(?:start|end|from|to)[XY]|[XY]\d?|left|top|right|bottom"
 _AXIS += "|width|height|w|h"
-_NAMED = rf"""\b({_AXIS})\\?["']?\s{{0,4}}[=:]\s{{0,4}}\\?["']?({_N})"""
+_NAMED = rf"""\b({_AXIS})\\?["']?\s{{0,4}}[=:]\s{{0,4}}\\?["']?({NUMBER})"""
 _NAMED_NUMBER = re.compile(_NAMED)
 _NAMED_RUN = re.compile(rf"""{_NAMED}(?:[\s,"'\\]{{1,40}}+{_NAMED})++""")
 _HAS_NAMED = re.compile(r"""[=:]\s{0,4}\\?["']?-?\.?\d""")
@@ -47,7 +47,7 @@ _SIDES = {"left": "x<", "top": "y<", "right": "x>", "bottom": "y>", "width": "x*
 _ARGUMENT = r"(?<=[=(])'(?:[^'\\\n]|\\.|(?<![=(])'(?!\s*+[,)]))*+'(?=\s*+[,)])"
 _STRING = rf"""(?:"(?:[^"\\]|\\.)*+"|{_ARGUMENT}|'(?:[^'\\\n]|\\.)*+')"""
 _TEXT_KEY = r"(?:\w{1,12}_)?(?:text|content|message|value|answer|label|name|keys?|query)"
-_TYPED = re.compile(
+TYPED_TEXT = re.compile(
     rf"""\b{_TEXT_KEY}(?:["']\s*+:|\s?=)\s*+(?:{_STRING}|\[(?:\s*+{_STRING},?)++\])"""
     rf"""|\b(?i:type|write|typewrite|input|input_text|answer|open_app|finished)(?:\(\s*+|:? ){_STRING}"""
     r"|\b(?:TYPE|SELECT|ANSWER|OPEN_APP|COMPLETE|IMPOSSIBLE|HOTKEY) \[(?:[^\[\]\\\n]|\\.|\[[^\[\]\n]*+\])*+\]"
@@ -62,6 +62,7 @@ _PLACE_WORD = (
 _TAP = r"(?:(?:left|right|middle|double|triple|long)[ _-]?)?(?:click|tap|touch)(?:e?d|ped|p?ing|s)?"
 _TAP += r"|long[ _-]?press(?:ed)?|hover|mouse_?(?:move|down|up)|move_?(?:to|mouse)|(?:left|right)_(?:single|double)"
 _STROKE = r"swip(?:e|ed|ing)|drag(?:ged|_?to)?|scroll(?:ed)?|left_click_drag|slide"
+POINTING_VERB = f"{_TAP}|{_STROKE}"
 
 _KEYED = _ending(
     rf"""{_WORD_START}(?:{_POINT_WORD}|{_PLACE_WORD})(?:_?\d|_2d|_norm)?(?:\\?["']\s*+:|\s?=){_OPEN}"""
@@ -74,7 +75,7 @@ _CALLED = _ending(
     rf"(?:_at)?\({_OPEN}|\binput (?:tap|(?P<adb_stroke>swipe)) "
 )
 _POINTED = _ending(
-    rf"\b(?:{_TAP}|{_STROKE}|move)(?: (?:up|down|left|right))?(?: (?:on|at|from|to))?"
+    rf"\b(?:{POINTING_VERB}|move)(?: (?:up|down|left|right))?(?: (?:on|at|from|to))?"
     rf"(?: (?:the )?(?:screen )?(?:{_POINT_WORD}|position|location))?:?\s?{_OPEN}"
     rf"|\b(?:{_TAP}) [^.()\[\]\n]{{1,50}} at {_OPEN}"
 )
@@ -98,7 +99,7 @@ def scan(text: str) -> Scan:
     named_runs = list(_NAMED_RUN.finditer(text)) if _HAS_NAMED.search(text) else []
     if not runs and not named_runs:
         return Scan((), ())
-    typed_edges = [edge for typed in _TYPED.finditer(text) for edge in typed.span()]
+    typed_edges = [edge for typed in TYPED_TEXT.finditer(text) for edge in typed.span()]
     marked: list[Place] = []
     unmarked: list[Place] = []
     for run in named_runs:

@@ -47,9 +47,11 @@ def standard_columns(row: Row) -> Row:
 
 def is_chat(row: Row, need_answers: bool) -> bool:
     """A step with an `instruction`, an `action` and its typed `text` is no question and answer."""
+    # An empty column is still a column, and its rows then get a cause each.
+    has_response = not {key.strip().lower() for key in row}.isdisjoint(_SPELLINGS["response"])
     row = standard_columns(row)
     is_step = row.keys() & {"action", "action_type", "bbox"} and row.keys() & {"text", "target", "content"}
-    return "messages" in row or ("query" in row and ("response" in row or not need_answers) and not is_step)
+    return "messages" in row or ("query" in row and (has_response or not need_answers) and not is_step)
 
 
 def unpack(value: Any, what: str) -> Any:
@@ -109,3 +111,13 @@ def image_values(row: Row) -> list[Any]:
     if isinstance(images, str) and images.lstrip().startswith("[") and images.rstrip().endswith("]"):
         images = unpack(images, "`images`")
     return [image for image in (images if isinstance(images, list) else [images]) if image not in (None, "")]
+
+
+def unused_columns(row: Row) -> Row:
+    """Those that do not become a part of the row's messages or images."""
+    read = {"history", "tools", "objects", *_SPELLINGS["messages"], *_SPELLINGS["system"], *_SPELLINGS["images"]}
+    if "messages" not in standard_columns(row):
+        present = {key.strip().lower() for key, value in row.items() if value is not None}
+        for name in ("query", "response"):
+            read.update([spelling for spelling in _SPELLINGS[name] if spelling in present][:1])
+    return {key: value for key, value in row.items() if key.strip().lower() not in read}

@@ -48,6 +48,26 @@ class Coordinates:
         """Whether points can be converted without knowing the screen's size."""
         return all(frame is None or frame in _SIZE_FREE for frame in (self.source_frame, self.written_frame))
 
+    @property
+    def may_rescale(self) -> bool:
+        """A check without a model does not yet know the frame that training will write."""
+        settings = self._settings
+        known = settings.resize or settings.options.reply_coordinates or not settings.need_images
+        same = known and self.source_frame == self.written_frame
+        return not (self.as_written or self.undeclared or same)
+
+    def check_unplaced(self, answer: str, pairs: Sequence[tuple[float, float]], size: Size) -> None:
+        """For pairs that may be points, and that nothing marks."""
+        if self.undeclared:
+            self.evidence.add(pairs, size, answer)
+        elif pairs and self.may_rescale:
+            x, y = pairs[0]
+            raise ValueError(
+                f"its answer holds ({x:g}, {y:g}) in a form that is not known as a point, so it would not be rescaled: "
+                "write a point as <point>x y</point> or under a key such as `coordinate`, or rescale the rows yourself "
+                "and pass --coordinates model"
+            )
+
     def _make_scale(self, frame: Frame, size: Size) -> Scale:
         if frame == "resized" and self._settings.resize is None:
             raise UserError("Points in the model's own frame depend on how it resizes screenshots: pass --model.")

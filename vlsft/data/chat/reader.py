@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 from vlsft.data.chat.cells import Row, as_key, standard_columns, stated_size
 from vlsft.data.chat.coordinates import NOMINAL_SIZE, Coordinates, check_prompt
+from vlsft.data.chat.doubts import BareNumbers, is_action, unplaced_points
 from vlsft.data.chat.labels import label_turns, require_answer
 from vlsft.data.chat.objects import Objects
 from vlsft.data.chat.targets import read_target
@@ -18,7 +19,7 @@ from vlsft.data.records import Record
 from vlsft.data.sample import Message, Origin, Problem, Role, Sample, Screenshot
 from vlsft.data.settings import Settings
 from vlsft.gui.actions import Target
-from vlsft.gui.dialects import detect_dialect
+from vlsft.gui.dialects import detect_dialect, why_unreadable
 from vlsft.gui.frames import Frame
 from vlsft.gui.geometry import Size
 from vlsft.gui.points import find_points, unmarked_pairs
@@ -28,7 +29,7 @@ _BATCH = 128  # rows whose images are checked at once; they may embed them
 _OWN_SYSTEM = "keep their own system prompt, which wins over --system"
 _OWN_LIMITS = "set pixel limits in an image part; those are not read, and --max_pixels applies"
 _UNMARKED = "have an answer with a pair of numbers that nothing marks as a point; it stays as written"
-_UNKNOWN_ACTION = "have a last answer with points but no known action; they train, and cannot be scored"
+_UNKNOWN_ACTION = "have an answer that is no known action; they train as written, and cannot be scored"
 
 
 class _Chat(NamedTuple):
@@ -44,6 +45,8 @@ class ChatReader:
         self._name, self._settings = name, settings
         self._coordinates = Coordinates(settings, template_frame)
         self._remarks: dict[str, list[Origin]] = {}
+        self._first_causes: dict[str, str] = {}
+        self._bare_numbers = BareNumbers()
         self._one_copy = functools.lru_cache(maxsize=1024)(lambda message: message)
         self.dialects: Counter[str] = Counter()
 
@@ -66,9 +69,14 @@ class ChatReader:
     def conclude(self) -> list[str]:
         """Notes for the user. Raises UserError where the frame of the points is not settled."""
         return self._coordinates.conclude(self._name) + [
-            f"{self._name}: {len(rows):,} row(s) {remark} (the first: {rows[0].file}, record {rows[0].record})"
+            f"{self._name}: {len(rows):,} row(s) {remark} (the first: {rows[0].file}, record {rows[0].record}"
+            f"{self._first_causes.get(remark, '')})"
             for remark, rows in self._remarks.items()
         ]
+
+    def late_problems(self) -> list[Problem]:
+        """Rows that were given as samples, and that the dataset as a whole shows to be in doubt."""
+        return self._bare_numbers.problems() if self._coordinates.may_rescale else []
 
     def _remark(self, remark: str, origin: Origin) -> None:
         if (rows := self._remarks.setdefault(remark, []))[-1:] != [origin]:
@@ -149,25 +157,34 @@ class ChatReader:
         coordinates = self._coordinates
         if role == "system":  # its points are examples, but it may state the screen's size
             return coordinates.convert(text, size) if "screen's resolution" in text else text
-        if role == "user":
-            text = coordinates.convert(text, size)
-        elif points := find_points(text):
-            coordinates.evidence.add(points, size, text)
-            text = coordinates.convert_answer(text, points, size)
-        elif not coordinates.as_written and unmarked_pairs(text):
-            self._remark(_UNMARKED, origin)
+        text = coordinates.convert(text, size) if role == "user" else self._answer(text, size, origin)
         if objects:
             return objects.fill(text)
         if role == "assistant" and "<bbox>" in text and "</bbox>" not in text:
             raise ValueError("its answer has a <bbox> placeholder, and the row has no `objects`")
         return text
 
+    def _answer(self, text: str, size: Size | None, origin: Origin) -> str:
+        coordinates, points = self._coordinates, find_points(text)
+        if size and (cause := why_unreadable(text)):
+            if self._settings.options.dialect:
+                raise ValueError(f"its answer is an unknown action: {cause} (without --dialect, it trains as written)")
+            self._remark(_UNKNOWN_ACTION, origin)
+            self._first_causes.setdefault(_UNKNOWN_ACTION, f": {cause}")
+        if coordinates.as_written or (size is None and not (points and is_action(text))):
+            return text  # with no screen and no action, numbers are only numbers
+        if size:
+            self._bare_numbers.add(text, points, origin)
+            coordinates.check_unplaced(text, unplaced_points(text, bool(points), size), size)
+        if unmarked_pairs(text):
+            self._remark(_UNMARKED, origin)
+        coordinates.evidence.add(points, size, text)
+        return coordinates.convert_answer(text, points, size) if points else text
+
     def _target(self, answer: str, from_objects: bool, size: Size, chat: _Chat) -> Target | None:
         """From the row's own numbers where it can be, since those are not yet rounded into the model's frame."""
         coordinates = self._coordinates
         if (dialect := detect_dialect(answer)) is None:
-            if find_points(answer):
-                self._remark(_UNKNOWN_ACTION, chat.origin)
             return None
         self.dialects[dialect.name] += 1
         if coordinates.source_frame is None and not from_objects and find_points(answer):

@@ -1,8 +1,9 @@
 """Records in, episodes out."""
 
 import difflib
+import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from vlsft.gui.geometry import Size
 _BATCH = 256  # steps whose images are checked together
 _LONGEST_PATH = 4096
 _MISSPELLING = 0.82
+_OPTIONAL = ("step", "id", "thought", "history", "size", "context_if", "skip_if", "box.path", "elements.path")
 _NOTHING = Screenshot("", Size(1, 1))
 
 
@@ -44,12 +46,15 @@ class _Gathered:
 
 
 def read_episodes(
-    template: Template, records: Iterable[Record | Problem], finder: ImageFinder
+    template: Template,
+    records: Iterable[Record | Problem],
+    finder: ImageFinder,
+    note: Callable[[str], object] = lambda text: None,
 ) -> Iterator[Episode | Problem]:
     """The episodes of one file. A bad step is a Problem, and its episode goes on without it."""
-    reader = _Reader(template, finder)
+    reader = _Reader(template, finder, note)
     batch: list[_Found] = []
-    for record in records:
+    for record in reader.unwrapped(records) if template.records else records:
         if isinstance(record, Problem):
             yield record
             continue
@@ -67,13 +72,32 @@ def read_episodes(
 
 
 class _Reader:
-    def __init__(self, template: Template, finder: ImageFinder) -> None:
-        self._template, self._finder = template, finder
+    def __init__(self, template: Template, finder: ImageFinder, note: Callable[[str], object]) -> None:
+        self._template, self._finder, self._note = template, finder, note
         self._lookup = Lookup(finder.file, finder.watch)
         self._in_split = split_filter(template, finder)
         self._targets = TargetReader(template, self._lookup)
         self._gathered: dict[tuple[str | None, int], _Gathered] = {}
         self._spelling_checked = bool(template.keys)  # `keys` has shown that the template fits
+
+    def unwrapped(self, documents: Iterable[Record | Problem]) -> Iterator[Record | Problem]:
+        """The items at the template's `records`, numbered as if they stood alone in the file."""
+        where, numbers = self._template.records, itertools.count(1)
+        assert where
+        for document in documents:
+            if isinstance(document, Problem):
+                yield replace(document, record=next(numbers))
+                continue
+            (origin, outer), items = document, []
+            try:
+                items = self._lookup.need("records", where, outer, values.items)
+            except ValueError as error:
+                yield Problem(origin.file, next(numbers), str(error))
+            for item, number in zip(items, numbers, strict=False):
+                try:
+                    yield Origin(origin.file, number), outer | as_object(item)
+                except ValueError as error:
+                    yield Problem(origin.file, number, str(error))
 
     def steps_of(self, origin: Origin, record: dict[str, Any]) -> list[_Found]:
         template, lookup = self._template, self._lookup
@@ -146,6 +170,8 @@ class _Reader:
                     f"{self._template.name}: {name}: {self._finder.file} has no key {where.keys[0]!r}; "
                     f"did you mean {unused[nearest[0]]!r}?"
                 )
+            if missing and name in _OPTIONAL:
+                self._note(f"{self._template.name}: {name}: the first steps of a file have no key {where.keys[0]!r}")
 
     def _step(self, name: str, found: _Found) -> Step:
         template, lookup, scope = self._template, self._lookup, found.scope

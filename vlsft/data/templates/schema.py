@@ -112,6 +112,7 @@ class Template(Section):
     splits: str | None = None
     split: str | None = None
 
+    records: Where | None = None
     episode: Where | None = None
     goal: Where | None = None
     steps: Where | None = None
@@ -146,7 +147,7 @@ class Template(Section):
     @property
     def paths(self) -> dict[str, Expression]:
         """By the key that gives them."""
-        found = {key: value for key, value in self if isinstance(value, Expression)}
+        found = {key: value for key, value in self if isinstance(value, Expression) and key != "records"}
         found |= {f"{key}.path": boxes.path for key, boxes in self if isinstance(boxes, Boxes)}
         found |= {f"groups.{name}": where for name, where in self.groups.items()}
         for name, rules in self.actions.items():

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from vlsft.gui.actions import Action, Kind
 from vlsft.gui.actions_json import tidy
-from vlsft.gui.calls import Call
+from vlsft.gui.arguments import Call
 from vlsft.gui.dialects.base import Dialect, needs_direction_word
 from vlsft.gui.dialects.syntax import read_calls, write_call
 from vlsft.gui.frames import Scale

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from vlsft.gui.actions import Action, Button, Direction, Kind, Reply
-from vlsft.gui.calls import POINTING, Call, ParseError, actions_of, missing_part
+from vlsft.gui.arguments import Call, ParseError
+from vlsft.gui.calls import POINTING, actions_of, missing_part
 from vlsft.gui.frames import Scale, scale_of
 from vlsft.gui.geometry import Point, Size
 from vlsft.gui.points import lone_point

@@ -7,7 +7,8 @@ from typing import Any
 
 from vlsft.gui.actions import Action, Button, Direction, Kind
 from vlsft.gui.actions_json import tidy, to_json
-from vlsft.gui.calls import Call, ParseError, call_of_object
+from vlsft.gui.arguments import Call, ParseError
+from vlsft.gui.calls import call_of_object
 from vlsft.gui.dialects.base import Dialect, frame_guide, needs_direction_word, wheel_turn
 from vlsft.gui.dialects.syntax import read_literal
 from vlsft.gui.frames import Scale

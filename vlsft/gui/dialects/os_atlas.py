@@ -5,7 +5,8 @@ from typing import Any
 
 from vlsft.gui.actions import Action, Kind
 from vlsft.gui.actions_json import tidy
-from vlsft.gui.calls import Call, ParseError, excerpt, is_verb
+from vlsft.gui.arguments import Call, ParseError, excerpt
+from vlsft.gui.calls import is_verb
 from vlsft.gui.dialects.base import Dialect, needs_direction_word
 from vlsft.gui.dialects.syntax import escape, literal, read_literal, unescape
 from vlsft.gui.frames import Scale

@@ -5,7 +5,7 @@ from typing import Any
 
 from vlsft.gui.actions import Action, Kind
 from vlsft.gui.actions_json import tidy
-from vlsft.gui.calls import Call, ParseError
+from vlsft.gui.arguments import Call, ParseError
 from vlsft.gui.dialects.base import Dialect, needs_direction_word, wheel_turn
 from vlsft.gui.dialects.syntax import read_calls, write_call
 from vlsft.gui.frames import Scale

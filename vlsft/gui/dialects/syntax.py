@@ -7,7 +7,8 @@ apostrophes unescaped, and write verbs without brackets.
 import re
 from typing import Any
 
-from vlsft.gui.calls import Call, ParseError, excerpt, is_verb
+from vlsft.gui.arguments import Call, ParseError, excerpt
+from vlsft.gui.calls import is_verb
 
 MAX_NESTING = 16
 
