@@ -81,6 +81,47 @@ def test_check_counts_and_lists_every_problem(folder, capsys):
     assert all(problem["cause"] in printed for problem in report["problems"])
 
 
+def test_check_counts_the_annotations_where_no_screenshot_is_there(folder, capsys):
+    (folder / "my.yaml").write_text(
+        "episode: run\ngoal: task\nimage: shot\nframe: pixels\naction: do\nactions: {tap: {do: click, point: at}}"
+    )
+    steps = [
+        {"run": "a", "task": "Go", "shot": "gone.png", "do": verb, "at": [5, 50]} for verb in ("tap", "fly", "tap")
+    ]
+    assert data("check", f"my.yaml::{write(folder / 'steps.jsonl', *steps)}", "--json") == 2
+    report = json.loads(capsys.readouterr().out)
+    assert [report[key] for key in ("episodes", "samples", "actions", "images")] == [1, 2, {"click": 2}, 0]
+    assert [problem["record"] for problem in report["problems"] if "missing" in problem["cause"]] == [1, 2, 3]
+    assert [problem["record"] for problem in report["problems"] if "unknown action" in problem["cause"]] == [2]
+
+
+def test_check_names_the_rows_of_a_table_whose_answers_are_empty(folder, capsys):
+    assert data("check", write(folder / "rows.csv", "query,response,images", "Hi,,screen.png", "Bye,,"), "--json") == 2
+    problems = json.loads(capsys.readouterr().out)["problems"]
+    assert [(problem["record"], "no answer" in problem["cause"]) for problem in problems] == [(1, True), (2, True)]
+
+
+def test_check_reads_records_that_are_wrapped_in_one_object(folder, capsys):
+    (folder / "my.yaml").write_text(
+        "records: data.flows\ngoal: task\nsteps: steps\nimage: shot\nframe: norm1\naction: do\nactions: {back: back}"
+    )
+    flow = {"task": "Leave", "steps": [{"do": "back"}] * 2}
+    wrapped = write(folder / "all.json", {"shot": "screen.png", "data": {"flows": [flow, 7, flow, {"task": "Stay"}]}})
+    assert data("check", f"my.yaml::{wrapped}", "--json") == 2
+    report = json.loads(capsys.readouterr().out)
+    assert (report["episodes"], report["samples"]) == (2, 4)
+    assert [problem["record"] for problem in report["problems"]] == [2, 4]
+
+
+def test_check_says_when_an_optional_key_of_a_template_is_nowhere(folder, capsys):
+    (folder / "my.yaml").write_text(
+        "goal: task\nimage: shot\nframe: norm1\naction: do\nactions: {back: back}\nskip_if: flagged"
+    )
+    steps = write(folder / "steps.jsonl", {"task": "Leave", "shot": "screen.png", "do": "back", "wrong": True})
+    assert data("check", f"my.yaml::{steps}") == 0
+    assert "skip_if: the first steps of a file have no key 'flagged'" in capsys.readouterr().err
+
+
 def test_check_keeps_a_datasets_control_characters_off_the_terminal(folder, capsys):
     assert data("check", write(folder / "rows.jsonl", tap(image="\x1b[2J.png", answer="Done"))) == 2
     printed = capsys.readouterr()

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.rows import chat, load, picture, transcript, write_rows
-from vlsft.data import dataset, dataset_cache, image_store
+from vlsft.data import cache, dataset, dataset_cache, image_store
 from vlsft.data.cache import SETTLE_S
 from vlsft.gui.resize import AreaLimits
 
@@ -121,3 +121,13 @@ def test_loaders_that_race_for_the_cache_agree(file):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(start, [file] * 8))
     assert all(result == results[0] for result in results) and len(results[0].samples) == 3
+
+
+def test_the_entries_used_longest_ago_make_room(file, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES_OF_A_KIND", 2500)
+    for key in "abc":
+        cache.remember("datasets", key, key * 1000)
+        time.sleep(SETTLE_S)
+        cache.recall("datasets", "a", str)
+        time.sleep(SETTLE_S)
+    assert [key for key in "abc" if cache.recall("datasets", key, str)] == ["a", "c"]

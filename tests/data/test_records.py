@@ -94,3 +94,15 @@ def test_text_that_is_not_utf8_and_lines_past_the_limit_are_refused(tmp_path, mo
     monkeypatch.setattr(records, "MAX_RECORD_CHARACTERS", 100)
     with pytest.raises(UserError, match="limit for one record"):
         read(tmp_path, "\n".join([*LINES, json.dumps({"q": "x" * 200})]))
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        ('a, b, c\n1, "x, y", \n', {"a": "1", "b": "x, y", "c": None}),
+        ("a,b,c\n1, x, \n", {"a": "1", "b": " x", "c": " "}),
+    ],
+)
+def test_spaces_after_commas_are_padding_only_where_the_header_has_them(tmp_path, text, row):
+    (tmp_path / "rows.csv").write_text(text)
+    assert [record for _, record in read_records(tmp_path / "rows.csv")] == [row]

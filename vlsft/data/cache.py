@@ -19,6 +19,7 @@ T = TypeVar("T")
 # File clocks tick coarsely, so a file changed this recently could change again and keep its times.
 SETTLE_S = 0.03
 _SETTLE_S_WITH_WHOLE_SECONDS = 2.0
+MAX_BYTES_OF_A_KIND = 2 * 2**30  # each change of an option makes a new entry
 
 
 def cache_folder() -> Path:
@@ -81,9 +82,12 @@ def recall(kind: str, key: str, shape: type[T]) -> T | None:
     if entry[: len(_seal(b""))] != _seal(content):
         return None
     try:
-        return msgspec.msgpack.decode(content, type=shape)
+        value = msgspec.msgpack.decode(content, type=shape)
     except msgspec.MsgspecError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(_entry(kind, key))
+    return value
 
 
 def remember(kind: str, key: str, value: object) -> None:
@@ -91,3 +95,13 @@ def remember(kind: str, key: str, value: object) -> None:
     with contextlib.suppress(OSError, UnicodeEncodeError, OverflowError):
         content = msgspec.msgpack.encode(value)
         write_whole(_entry(kind, key), _seal(content) + content)
+        _evict(_entry(kind, key))
+
+
+def _evict(kept: Path) -> None:
+    """The entries that were used longest ago go first."""
+    others = [(path.stat(), path) for path in kept.parent.glob("[!.]*") if path != kept]
+    room = MAX_BYTES_OF_A_KIND - kept.stat().st_size
+    for status, path in sorted(others, key=lambda other: -other[0].st_mtime_ns):
+        if (room := room - status.st_size) < 0:
+            path.unlink(missing_ok=True)

@@ -175,7 +175,9 @@ def _csv_rows(stream: TextIO, path: Path) -> Iterator[Any]:
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     first_line = next((line for line in iter(stream.readline, "") if line.strip()), "")
     stream.seek(0)
-    reader = csv.reader(stream, delimiter=max(",;\t", key=first_line.count), strict=True)
+    delimiter = max(",;\t", key=first_line.count)
+    # Only a header can show that spaces are padding: in a cell, one may be typed text.
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=f"{delimiter} " in first_line, strict=True)
     rows = (row for row in reader if any(cell.strip() for cell in row))
     try:
         header = [name.strip() for name in next(rows, [])]

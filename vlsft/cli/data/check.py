@@ -10,7 +10,9 @@ import numpy as np
 
 from vlsft.batching.tree import grow_tree
 from vlsft.cli.data.common import open_model_if_named
-from vlsft.console import printable
+from vlsft.cli.data.without_images import read_without_images
+from vlsft.console import printable, say
+from vlsft.data.load import Loaded
 from vlsft.encoding.encoder import Encoder
 from vlsft.encoding.prepare import Prepared, examine_samples, require_samples
 from vlsft.encoding.problems import count_causes
@@ -33,6 +35,12 @@ def run(argv: list[str]) -> int:
     if not prepared.problems:
         require_samples(prepared, options.dataset)
     report = summarise(prepared)
+    if prepared.problems and not report["images"] and (annotated := read_without_images(options, convention)):
+        say("No screenshot was found, so the counts are of what the annotations hold.")
+        report = summarise(annotated) | {"images": 0, "image_sizes": {}}
+        listed = set(prepared.problems)
+        hidden = [problem for problem in annotated.problems if problem not in listed]
+        prepared = dataclasses.replace(prepared, problems=prepared.problems + hidden)
     if encoder and prepared.samples:
         report["tokens"] = _tokens(prepared, encoder, options.data_seed)
     if options.json_output:
@@ -42,7 +50,7 @@ def run(argv: list[str]) -> int:
     return UserError.exit_status if prepared.problems else 0
 
 
-def summarise(prepared: Prepared) -> dict[str, Any]:
+def summarise(prepared: Prepared | Loaded) -> dict[str, Any]:
     samples = prepared.samples
     screenshots = {screenshot for sample in samples for screenshot in sample.screenshots}
     actions = Counter(action.kind.value for sample in samples if sample.target for action in sample.target.actions)
