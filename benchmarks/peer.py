@@ -51,7 +51,7 @@ def swift_command(bench, action, model):
     return words, environment
 
 
-def timed(words, environment, log=None):
+def timed(words, environment, log=None, statuses=(0,)):
     """Run a command with empty caches."""
     first_step_s, peak = None, 0
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
@@ -66,7 +66,7 @@ def timed(words, environment, log=None):
             with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
                 process.wait(0.25)
         seconds = time.perf_counter() - started
-        if process.returncode:
+        if process.returncode not in statuses:
             output.seek(0)
             sys.exit(f"{words[0]} failed:\n{output.read()[-3000:]}")
     lines = [json.loads(line) for line in log.read_text().splitlines()] if log else []
