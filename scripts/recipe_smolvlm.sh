@@ -6,6 +6,7 @@ export PATH="$PATH:$(dirname "$0")/../.venv/bin"
 python=$(dirname "$(realpath "$(command -v vlsft)")")/python
 
 output=${OUTPUT:-output/smolvlm}
+dtype=${DTYPE:-bfloat16}
 # One tile a screen, and a short prompt and reply, keep a row near 100 tokens.
 base=(
     --model "${MODEL:-HuggingFaceTB/SmolVLM-256M-Instruct}"
@@ -15,7 +16,7 @@ base=(
     --dialect pyautogui
 )
 draw() { "$python" -m vlsft.demo.label_screens --held_out_screens "${HELD_OUT_SCREENS:-40}" "$@"; }
-score() { vlsft eval --max_new_tokens 24 "$@"; }
+score() { vlsft eval --torch_dtype "$dtype" --max_new_tokens 24 "$@"; }
 
 draw --output_dir "$output/screens" --screens "${SCREENS:-240}"
 draw --output_dir "$output/blank-screens" --screens 1 --blank true
@@ -23,6 +24,7 @@ draw --output_dir "$output/blank-screens" --screens 1 --blank true
 vlsft sft "${base[@]}" \
     --dataset "$output/screens/train.jsonl" \
     --split_dataset_ratio 0 \
+    --torch_dtype "$dtype" \
     --tuner_type lora \
     --lora_rank 16 \
     --lora_dropout 0 \
