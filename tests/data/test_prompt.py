@@ -49,9 +49,20 @@ def test_inference_sees_what_training_saw_after_a_trip_through_the_checkpoint(tm
     convention = Convention.load(tmp_path)
     for at, sample in enumerate(render(steps, prompt, frame="resized", dialect=dialect)):
         history = [Earlier(one.target.actions, one.screenshot, one.instruction) for one in steps[:at]]
-        request = render_request(steps[at].screenshot, "Buy a chair", history, convention, RESIZE, f"tap {at}")
+        history = [] if prompt == "grounding" else history
+        instruction = f"tap {at}" if prompt in ("grounding", "instruction") else None
+        request = render_request(steps[at].screenshot, "Buy a chair", history, convention, RESIZE, instruction)
         assert request == sample.messages[:-1]
         assert [message.labelled for message in sample.messages] == [False] * len(request) + [True]
+
+
+def test_a_prompt_of_whole_turns_alone_refuses_a_step_without_its_screenshot(own):
+    prompt = load_prompt(own('user: "{goal}{screenshot}"\nhistory: {screenshots: 2}'))
+    convention, first, now = Convention("pixels", "json", prompt), step(0), step(1).screenshot
+    shown = render_request(now, "Go", [Earlier(first.target.actions, first.screenshot)], convention, RESIZE)
+    assert "<0.png>" in spelled(shown)
+    with pytest.raises(ValueError, match="would not read the history"):
+        render_request(now, "Go", [Earlier(first.target.actions)], convention, RESIZE)
 
 
 def test_history_points_are_in_the_models_frame_for_their_own_screenshot():

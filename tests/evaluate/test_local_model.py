@@ -178,6 +178,8 @@ def test_scoring_points_as_written_asks_for_their_frame(tmp_path, tiny_model, ro
     [
         (("--goal", "go", "--max_new_tokens", 3), 1, "cut off at --max_new_tokens 3"),
         (("--goal", "go", "--history", '{"action": "fly"}'), 2, "--history"),
+        (("--goal", "go", "--history", "went back", "--prompt", "grounding"), 2, "would not read the history"),
+        (("--goal", "go", "--instruction", "Tap OK."), 2, "would not read the instruction"),
         (("--goal", "go", "--max_length", 20), 2, "over --max_length 20"),
         (("--goal", "go", "--temperature", 0.7), 2, "greedily"),
         (("--goal", "go", "--image", "absent.png"), 2, "absent.png"),

@@ -80,6 +80,12 @@ class Prompt(Section):
     def needs_instruction(self) -> bool:
         return any("instruction" in _PLACEHOLDER.findall(text or "") for text in (self.user, self.opening, self.later))
 
+    def shows(self, step: "Earlier | Action | str") -> bool:
+        """Whether the model would read this step, were it the last one taken."""
+        if self.history.screenshots and isinstance(step, Earlier) and step.screenshot:
+            return True
+        return bool(self.history.actions) and "history" in _PLACEHOLDER.findall(self.user)
+
 
 class Earlier(NamedTuple):
     """A step already taken. Without a screenshot, its points are on a screen of the current one's size."""
@@ -116,8 +122,19 @@ def render_request(
 ) -> tuple[Message, ...]:
     """The messages that training would put before the answer. A string in `history` is used as it is.
 
-    Raises ValueError for a screenshot that the model cannot take, or an action that the dialect cannot write.
+    Raises ValueError for a screenshot that the model cannot take, an action that the dialect cannot write, and an
+    instruction or history that the prompt has no place for.
     """
+    if instruction and not convention.prompt.needs_instruction:
+        raise ValueError(
+            "the prompt has no {instruction}, so the model would not read the instruction. "
+            "Give it as the goal, or pass a prompt that has one, such as --prompt instruction"
+        )
+    if history and not convention.prompt.shows(history[-1]):
+        raise ValueError(
+            "the prompt lists no earlier actions, so the model would not read the history. "
+            "Leave it out, or pass a prompt that has {history}, such as --prompt default"
+        )
     writer = _Writer(convention, resize)
     written = []
     for step in history:
