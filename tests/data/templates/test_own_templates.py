@@ -128,6 +128,8 @@ def test_every_bad_step_is_listed_and_the_rest_are_kept(table):
         (", form: xywh", "", "line 16: box.form: this key is required"),
         ("{path: rect, form: xywh}", "rect", "line 16: box: a box needs its form too"),
         ("step: n", "step: a..b", "line 3: step: it is not JMESPath"),
+        ("step: n", "step: No.", """two kinds of quotes, as in '"Step no."'"""),
+        ("path: rect", """path: '"rect."'""", "has no key 'rect.'; did you mean 'rect'?"),
         ("step: n", "step: jsno(n)", "line 3: step: jsno() is no function; did you mean 'json'?"),
         ("step: n", "step: n\ngoal: x", "line 4: 'goal' is given twice"),
         ("  off", "\toff", "line 15: broken YAML"),

@@ -44,7 +44,8 @@ def _parse(written: Any) -> dict[str, Any]:
     try:
         return jmespath.compile(written).parsed
     except (JMESPathError, RecursionError) as error:
-        raise ValueError(f"it is not JMESPath. {error}") from None
+        hint = "A key with punctuation takes two kinds of quotes, as in '\"Step no.\"'"
+        raise ValueError(f"it is not JMESPath. {hint}. {error}") from None
 
 
 def _nodes(tree: dict[str, Any]) -> Iterator[dict[str, Any]]:
