@@ -286,3 +286,9 @@ def test_the_page_draws_the_tap_on_its_widget_and_keeps_text_as_text(folder, tin
     assert seen.getpixel((x, y))[0] > 200  # the magenta dot, with the blue square all round it
     around = [seen.getpixel((x + across, y + down)) for across in (-20, 20) for down in (-20, 20)]
     assert all(blue > 200 and red < 60 for red, _, blue in around)
+
+
+def test_an_unknown_dialect_is_refused_with_the_nearest_name(tmp_path, capsys):
+    write(tmp_path / "rows.jsonl", {"query": "Two and two?", "response": "Four."})
+    assert data("check", tmp_path / "rows.jsonl", "--dialect", "uitars") == 2
+    assert "--dialect 'uitars' is unknown; did you mean 'ui_tars'?" in capsys.readouterr().err

@@ -17,11 +17,13 @@ from vlsft.data.load import load_samples
 from vlsft.data.prompt import load_prompt
 from vlsft.data.sample import Problem, Sample
 from vlsft.data.split import split_samples
+from vlsft.data.yaml_files import suggest
 from vlsft.encoding.encoder import Encoder, Length
 from vlsft.encoding.files import find_folder
 from vlsft.encoding.problems import settle_problems
 from vlsft.encoding.spec import read_spec
 from vlsft.errors import UserError
+from vlsft.gui.dialects import DIALECTS
 from vlsft.gui.frames import Frame
 from vlsft.options.data import DataOptions
 
@@ -71,6 +73,8 @@ def open_for_training(options: Any) -> tuple[Encoder, Convention]:
 
 def choose_convention(options: DataOptions, fallback: Convention, model_frame: Frame) -> Convention:
     """`fallback`, with whatever the flags say instead."""
+    if options.dialect and options.dialect not in DIALECTS:
+        raise UserError(f"--dialect {options.dialect!r} is unknown; {suggest(options.dialect, DIALECTS)}")
     wanted: Any = options.reply_coordinates or {"norm1000": "norm1000", "none": "resized"}.get(options.norm_bbox or "")
     if wanted is None:
         wanted = None if options.coordinates == "as_written" else fallback.frame
