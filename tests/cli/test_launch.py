@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from vlsft.cli.launch import on_ranks, wanted_ranks
+from vlsft.cli.cluster import wanted_ranks
+from vlsft.cli.launch import prepare_then_run_on_ranks
 from vlsft.errors import UserError
 from vlsft.train.signals import StopRequests
 
@@ -187,15 +188,19 @@ def test_a_machine_that_vanishes_is_named_and_not_waited_for(machine):
     assert first.end() == (1, "error: NODE_RANK 1 stopped answering.\n")
 
 
+def pid_of_the_work():
+    return prepare_then_run_on_ranks(["sft"], lambda: None, lambda _: os.getpid())
+
+
 def test_one_rank_runs_in_this_process(monkeypatch):
     monkeypatch.setenv("NPROC_PER_NODE", "1")
-    assert on_ranks(["sft"], os.getpid) == os.getpid()
+    assert pid_of_the_work() == os.getpid()
 
 
 def test_a_rank_of_another_torchrun_starts_no_more(monkeypatch):
     for name, value in {"NPROC_PER_NODE": "2", "LOCAL_RANK": "1", "WORLD_SIZE": "6"}.items():
         monkeypatch.setenv(name, value)
-    assert (on_ranks(["sft"], os.getpid), wanted_ranks()) == (os.getpid(), 6)
+    assert (pid_of_the_work(), wanted_ranks()) == (os.getpid(), 6)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +218,7 @@ def test_bad_launch_variables_are_named(monkeypatch, variables, words):
     for variable in variables.split():
         monkeypatch.setenv(*variable.split("="))
     with pytest.raises(UserError, match=words):
-        on_ranks(["sft"], os.getpid)
+        pid_of_the_work()
 
 
 def test_only_a_second_ctrl_c_does_not_wait():

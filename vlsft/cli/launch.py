@@ -24,14 +24,7 @@ from vlsft.console import say
 from vlsft.errors import VlsftError
 from vlsft.train.signals import StopRequests, exit_status
 
-__all__ = ["on_ranks", "prepare_then_run_on_ranks", "wanted_ranks"]
-
 T = TypeVar("T")
-
-
-def on_ranks(argv: Sequence[str], work: Callable[[], int], *, timeout_s: float = 1800) -> int:
-    """`argv` starts with the command's name. In a rank that was started here, this call ends the process."""
-    return prepare_then_run_on_ranks(argv, lambda: None, lambda _: work(), timeout_s=timeout_s)
 
 
 def prepare_then_run_on_ranks(
@@ -42,7 +35,10 @@ def prepare_then_run_on_ranks(
     timeout_s: float = 1800,
     module: str = "vlsft",
 ) -> int:
-    """`prepare` runs once a machine, outside any collective, so no timeout bounds it. Its result is pickled."""
+    """`prepare` runs once a machine, outside any collective, so no timeout bounds it. Its result is pickled.
+
+    `argv` starts with the command's name. In a rank that was started here, this call ends the process.
+    """
     if FOLDER_VARIABLE in os.environ:
         _be_rank(work)
     if is_rank() or wanted_ranks() == 1:

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from vlsft.cli.launch import prepare_then_run_on_ranks, wanted_ranks
+from vlsft.cli.cluster import wanted_ranks
+from vlsft.cli.launch import prepare_then_run_on_ranks
 from vlsft.options.parse import parse_options
 from vlsft.options.sft import SftOptions
 from vlsft.train.zero_config import zero_settings

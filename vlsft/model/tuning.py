@@ -25,9 +25,9 @@ def part_of(name: str, model_type: str) -> Part:
     """The part that a module or parameter belongs to, spelled as in the flags. The head counts as `llm`."""
     family = family_of(model_type)
     dotted = name.removeprefix(PEFT_PREFIX) + "."
-    if any(dotted.startswith(prefix.rstrip(".") + ".") for prefix in family.aligner):
+    if any(dotted.startswith(prefix + ".") for prefix in family.aligner):
         return "aligner"
-    return "vit" if dotted.startswith(family.tower.rstrip(".") + ".") else "llm"
+    return "vit" if dotted.startswith(family.tower + ".") else "llm"
 
 
 def apply_tuning(

@@ -113,9 +113,6 @@ class RunLog:
         scores = {key: _as_transformers_rounds(key, value) for key, value in metrics.items()}
         self._log({**scores, "epoch": epoch, "step": step})
 
-    def notice(self, text: str) -> None:
-        say(text)
-
     def state(self) -> dict[str, Any]:
         """Of constant size, however long the run."""
         return {

@@ -7,7 +7,7 @@ from vlsft.gui.actions import Action, Kind, Reply
 from vlsft.gui.dialects import DIALECTS
 from vlsft.gui.frames import scale_of
 from vlsft.gui.geometry import Point, Size
-from vlsft.options.flags import Parser
+from vlsft.options.parser import Parser
 
 
 def run(argv: list[str]) -> int:

@@ -35,7 +35,7 @@ def _score(call: Action | None, truth: Action, target: Target) -> float:
     if truth.point:
         if call.point is None:
             return 0.0
-        if in_any_box(call.point, truth.point, target):
+        if in_any_box(call.point, target):
             return 1.0
         return math.exp(-DECAY * max(0.0, share_distance(call.point, truth.point, target.screen) - FULL_SCORE_DISTANCE))
     if truth.kind in WITH_TEXT:

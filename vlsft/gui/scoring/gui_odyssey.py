@@ -15,7 +15,7 @@ TEXT_SIMILARITY = 0.5
 
 
 def _hits(point: Point, true_point: Point, target: Target) -> bool:
-    return in_any_box(point, true_point, target) or share_distance(point, true_point, target.screen) <= CLICK_DISTANCE
+    return in_any_box(point, target) or share_distance(point, true_point, target.screen) <= CLICK_DISTANCE
 
 
 def _same_text(text: str, truth: str) -> bool:

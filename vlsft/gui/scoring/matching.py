@@ -58,7 +58,7 @@ def smallest_box(boxes: Iterable[Box], point: Point) -> Box | None:
     return min((box for box in boxes if box.holds(point)), key=lambda box: box.area, default=None)
 
 
-def in_any_box(point: Point, true_point: Point, target: Target) -> bool:
+def in_any_box(point: Point, target: Target) -> bool:
     return any(box.holds(point) for box in target.boxes)
 
 

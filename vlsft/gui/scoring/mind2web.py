@@ -25,7 +25,7 @@ def _judge(actions: Sequence[Action], target: Target) -> Verdict:
     operation, truth = _operation(actions), _operation(target.actions)
     words, true_words = _words(operation), _words(truth)
     point = operation.point or actions[0].point
-    landed = point is not None and in_any_box(point, point, target)
+    landed = point is not None and in_any_box(point, target)
     if words == true_words:
         cause = Cause.CORRECT if landed else Cause.MISSED_TARGET
     else:

@@ -12,7 +12,7 @@ def _judge(actions: Sequence[Action], target: Target) -> Verdict:
     point = next((action.point for action in actions if action.point), None)
     if point is None:
         return Verdict(Cause.WRONG_TYPE, False, False)
-    landed = in_any_box(point, point, target)
+    landed = in_any_box(point, target)
     return Verdict(Cause.CORRECT if landed else Cause.MISSED_TARGET, True, landed)
 
 
