@@ -17,6 +17,7 @@ from vlsft.evaluate.outcome import Response, score, score_all
 from vlsft.evaluate.predictions import json_line, read_responses, record_of
 from vlsft.evaluate.report import render_report
 from vlsft.evaluate.summary import Summary, summarise
+from vlsft.gui.frames import FLAG_VALUES
 
 # Drawing a screenshot takes as long as scoring hundreds of saved replies.
 DRAWN_SCREENSHOTS = 200
@@ -112,7 +113,7 @@ def _setup(job: Job) -> dict[str, Any]:
         "served_model_name": options.served_model_name,
         "predictions": options.predictions,
         "dataset": [*options.dataset, *options.val_dataset],
-        "reply_coordinates": "model" if job.reader.frame == "resized" else job.reader.frame,
+        "reply_coordinates": FLAG_VALUES[job.reader.frame],
         "dialect": job.reader.dialect,
         "max_pixels": job.encoder and job.encoder.limits.max_pixels,
         "max_new_tokens": None if options.predictions else options.max_new_tokens,

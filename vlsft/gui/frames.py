@@ -6,8 +6,9 @@ from typing import Literal
 from vlsft.gui.geometry import Point, Size
 from vlsft.gui.resize import ResizeRule
 
-# The flag value `model` stands for the model's own frame: `resized` for Qwen2.5-VL, else `norm1000`.
 Frame = Literal["pixels", "norm1000", "norm1", "resized"]
+# The flag value `model` stands for the model's own frame: `resized` for Qwen2.5-VL, else `norm1000`.
+FLAG_VALUES: dict[Frame, str] = {"pixels": "pixels", "norm1000": "norm1000", "norm1": "norm1", "resized": "model"}
 
 NORM1_DECIMALS = 4
 

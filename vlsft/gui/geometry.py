@@ -36,3 +36,7 @@ class Box(NamedTuple):
 
     def holds(self, point: Point) -> bool:
         return self.left <= point.x <= self.right and self.top <= point.y <= self.bottom
+
+
+def clamp(point: Point, screen: Size) -> Point:
+    return Point(min(max(point.x, 0), screen.width), min(max(point.y, 0), screen.height))

@@ -20,6 +20,7 @@ from vlsft.data.images import open_screenshot
 from vlsft.data.sample import Message, Sample, Screenshot
 from vlsft.encoding.prepare import prepare_samples
 from vlsft.errors import UserError
+from vlsft.gui.frames import FLAG_VALUES
 from vlsft.options.data_commands import DataExportOptions
 from vlsft.options.parse import parse_options
 
@@ -55,7 +56,7 @@ def run(argv: list[str]) -> int:
 
 
 def _flags(options: DataExportOptions, convention: Convention) -> str:
-    frame = {"resized": "model", None: "as_written"}.get(convention.frame, convention.frame)
+    frame = FLAG_VALUES[convention.frame] if convention.frame else "as_written"
     flags = ["--dataset", options.output, "--coordinates", frame]
     if convention.frame:
         flags += ["--reply_coordinates", frame]

@@ -5,12 +5,11 @@ import math
 from collections.abc import Sequence
 
 from vlsft.data.chat.evidence import FRAME_CHOICES, Evidence
-from vlsft.data.chat.objects import clamp
 from vlsft.data.settings import Settings
 from vlsft.errors import UserError
 from vlsft.gui.dialects import detect_dialect
-from vlsft.gui.frames import Frame, Scale, scale_of
-from vlsft.gui.geometry import Box, Point, Size
+from vlsft.gui.frames import FLAG_VALUES, Frame, Scale, scale_of
+from vlsft.gui.geometry import Box, Point, Size, clamp
 from vlsft.gui.points import announced_frame, rewrite_points
 
 NOMINAL_SIZE = Size(1000, 1000)  # for a screen of unknown size, where no frame depends on it
@@ -112,7 +111,7 @@ class Coordinates:
 
     @property
     def _name(self) -> str:
-        return f"--coordinates {flag_value(self.source_frame)}"
+        return f"--coordinates {self.source_frame and FLAG_VALUES[self.source_frame]}"
 
     def conclude(self, dataset: str) -> list[str]:
         """Notes for the user. Stops where the frame is undeclared, or cannot be the declared one."""
@@ -129,11 +128,9 @@ class Coordinates:
             return [f"{dataset}: are these points really {self._name}?\n{self.evidence}"]
         if self.written_frame in (None, self.source_frame):
             return []
-        return [f"{dataset}: points are rewritten from {flag_value(self.source_frame)} to {_WORDS[self.written_frame]}"]
-
-
-def flag_value(frame: Frame | None) -> str | None:
-    return "model" if frame == "resized" else frame
+        return [
+            f"{dataset}: points are rewritten from {FLAG_VALUES[self.source_frame]} to {_WORDS[self.written_frame]}"
+        ]
 
 
 def answer_box(text: str, points: Sequence[tuple[float, float]]) -> Box | None:

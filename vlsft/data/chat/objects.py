@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from vlsft.data.chat.cells import as_list, as_object, as_text
 from vlsft.data.sample import Screenshot
 from vlsft.gui.frames import Scale, scale_of
-from vlsft.gui.geometry import Point, Size
+from vlsft.gui.geometry import Point, Size, clamp
 
 _TAG = re.compile("<ref-object>|<bbox>")
 
@@ -28,10 +28,6 @@ def numbers_of(value: Any, what: str) -> list[float]:
     if not all(map(math.isfinite, numbers)):
         raise ValueError(f"{what} must be a list of numbers, and is {value!r:.60}")
     return numbers
-
-
-def clamp(point: Point, screen: Size) -> Point:
-    return Point(min(max(point.x, 0), screen.width), min(max(point.y, 0), screen.height))
 
 
 class Objects:

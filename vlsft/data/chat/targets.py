@@ -2,11 +2,11 @@
 
 from vlsft.data.chat.cells import Row
 from vlsft.data.chat.coordinates import answer_box
-from vlsft.data.chat.objects import clamp, numbers_of
+from vlsft.data.chat.objects import numbers_of
 from vlsft.gui.actions import Target
 from vlsft.gui.dialects import Dialect, ParseError
 from vlsft.gui.frames import Scale, scale_of
-from vlsft.gui.geometry import Box, Point
+from vlsft.gui.geometry import Box, Point, clamp
 from vlsft.gui.points import find_points
 
 _GROUP_COLUMNS = ("source", "platform", "ui_type", "data_type", "data_source")

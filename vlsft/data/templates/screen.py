@@ -7,7 +7,7 @@ from typing import Any
 from vlsft.data.templates import values
 from vlsft.data.templates.schema import Boxes, DataFrame
 from vlsft.gui.frames import Scale, scale_of
-from vlsft.gui.geometry import Box, Point, Size
+from vlsft.gui.geometry import Box, Point, Size, clamp
 
 SWIPE_OVERSHOOT = 0.02  # of the screen: a finger may leave it just past the edge
 MAX_ASPECT_CHANGE = 0.05
@@ -58,7 +58,7 @@ def is_proper(box: Box) -> bool:
     return box.left < box.right and box.top < box.bottom
 
 
-def in_shares(*numbers: float) -> bool:
+def look_like_shares(*numbers: float) -> bool:
     """Whether numbers are plainly 0-1 shares, which as pixels would all land in the top left corner."""
     return max(numbers) <= 1.05 and any(number % 1 for number in numbers)
 
@@ -97,11 +97,11 @@ class Screen:
     def checked(self, point: Point, overshoot: float = 0) -> Point:
         scale, (width, height) = self.scale(), self.size
         x, y = point.x / width * scale.extent.width, point.y / height * scale.extent.height
-        if self.frame != "norm1" and in_shares(x, y):
+        if self.frame != "norm1" and look_like_shares(x, y):
             raise ValueError(f"the point ({x:g}, {y:g}) looks like shares of the screen, and the frame is {self.frame}")
         if not self.bounded and min(point) >= 0:
             return point
-        inside = Point(min(max(point.x, 0), width), min(max(point.y, 0), height))
+        inside = clamp(point, self.size)
         if abs(inside.x - point.x) > overshoot * width or abs(inside.y - point.y) > overshoot * height:
             raise ValueError(f"the point ({x:g}, {y:g}) is off the screen, which is {scale.extent} in {self.frame}")
         return inside
@@ -119,7 +119,7 @@ class Screen:
                 raise ValueError(
                     f"{values.brief(value)} is not a box in the form {spec.form}: it ends before it starts"
                 )
-            if frame != "norm1" and in_shares(*box):
+            if frame != "norm1" and look_like_shares(*box):
                 raise ValueError(f"{values.brief(value)} looks like shares of the screen, and the frame is {frame}")
         if boxes and not (placed := self._placed(boxes, frame)):
             raise ValueError(

@@ -7,14 +7,13 @@ from statistics import median
 from typing import NamedTuple
 
 from vlsft.gui.actions import Target
-from vlsft.gui.frames import Frame, Scale, scale_of
+from vlsft.gui.frames import FLAG_VALUES, Frame, Scale, scale_of
 from vlsft.gui.geometry import Point
 from vlsft.gui.resize import ResizeRule
 from vlsft.gui.scoring.strict import hits
 
 MIN_RESCUED = 3
 MAX_TAPS = 1000
-FLAG_VALUES: dict[Frame, str] = {"pixels": "pixels", "norm1000": "norm1000", "norm1": "norm1", "resized": "model"}
 
 
 class Tap(NamedTuple):
