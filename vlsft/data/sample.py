@@ -54,3 +54,13 @@ class Sample:
     @property
     def screenshots(self) -> list[Screenshot]:
         return [part for message in self.messages for part in message.parts if isinstance(part, Screenshot)]
+
+
+def whole_text(text: str) -> str:
+    """Raises ValueError for a lone surrogate: JSON can spell these, and a tokenizer cannot take them."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"its text holds half of a character, {text[error.start]!a}") from None
+    return text

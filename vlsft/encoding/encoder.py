@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vlsft.data.sample import Message, Sample, Screenshot
+from vlsft.data.sample import Message, Sample, Screenshot, whole_text
 from vlsft.encoding.chat import ChatTemplate, Conversation, Run, Token
 from vlsft.encoding.row import Picture, Row
 from vlsft.encoding.spec import ModelSpec
@@ -91,7 +91,7 @@ class Encoder:
     def _outline(self, sample: Sample) -> tuple[Length, list[str]]:
         """The length of all but a sample's text, and that text."""
         conversation = self._template.arrange(sample.messages)
-        texts = [_whole(conversation.text_of(item)) for item in conversation.layout if isinstance(item, Run)]
+        texts = [whole_text(conversation.text_of(item)) for item in conversation.layout if isinstance(item, Run)]
         tokens = len(conversation.layout) - len(texts) - len(conversation.screenshots)
         image_tokens = 0
         for screenshot in conversation.screenshots:
@@ -112,7 +112,7 @@ class Encoder:
                 if item.labelled:
                     spans.append(slice(done, done + 1))
             elif isinstance(item, Run):
-                chunk = self.vocabulary.encode(_whole(conversation.text_of(item)))
+                chunk = self.vocabulary.encode(whole_text(conversation.text_of(item)))
                 if item.head is not None:
                     # A token that joins the end of the head to the start of the answer belongs to the answer.
                     start = _shared_start(self.vocabulary.encode(item.head), chunk)
@@ -154,15 +154,6 @@ class Encoder:
                 ids += markup
                 repeats += [1] * len(markup)
         return _Expansion(size, ids, repeats, Length(sum(repeats), image_tokens))
-
-
-def _whole(text: str) -> str:
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(f"its text holds half of a character, {text[error.start]!a}") from None
-    return text
 
 
 def _shared_start(head: list[int], whole: list[int]) -> int:

@@ -1,4 +1,4 @@
-"""The small files of a model folder: finding them, on disk or on the hub, and reading them."""
+"""The small files of a model folder: finding them, on disk or on the hub, reading and writing them."""
 
 import json
 import re
@@ -44,6 +44,10 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold a JSON object")
     return content
+
+
+def write_json(path: Path, content: object) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def is_hub_name(model: str) -> bool:

@@ -1,6 +1,5 @@
 """The files of a saved model or adapter, in a form that transformers 4 and 5 and peft all read."""
 
-import json
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from vlsft.data.convention import Convention
-from vlsft.encoding.files import is_hub_name, read_json
+from vlsft.encoding.files import is_hub_name, read_json, write_json
 from vlsft.encoding.spec import ModelSpec
 from vlsft.model.tensor_files import byte_size, split_by_size
 from vlsft.model.weights import ADAPTER_FILE, INDEX_FILE, MODEL_FILE, distinct_tensors, published_names
@@ -45,10 +44,6 @@ def write_companions(
         size = sum(byte_size(tensor) for tensors in files.values() for tensor in tensors.values())
         weight_map = {name: file for file, tensors in files.items() for name in tensors}
         write_json(folder / INDEX_FILE, {"metadata": {"total_size": size}, "weight_map": weight_map})
-
-
-def write_json(path: Path, content: object) -> None:
-    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def _adapter_config(model: PeftModel, spec: ModelSpec) -> dict[str, Any]:

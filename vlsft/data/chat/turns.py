@@ -8,6 +8,7 @@ from typing import Any
 
 from vlsft.data.chat.cells import Row, as_list, as_object, as_text, image_values
 from vlsft.data.chat.tools import system_with_tools, to_json, write_calls
+from vlsft.data.sample import whole_text
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -70,11 +71,7 @@ def _merged(parts: list[str | Slot]) -> Iterator[str | Slot]:
         if not is_text:
             yield from run
         elif text := "".join(map(str, run)):
-            try:
-                text.encode()
-            except UnicodeEncodeError as error:  # JSON can spell these, and a tokenizer cannot take them
-                raise ValueError(f"its text holds half of a character, {text[error.start]!a}") from None
-            yield text
+            yield whole_text(text)
 
 
 def _system_text(turn: Turn) -> str:

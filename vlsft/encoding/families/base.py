@@ -1,6 +1,5 @@
 """What every family says about its models, from their config files alone."""
 
-import json
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -108,14 +107,12 @@ class ModelSpec(ABC):
         tokenizer_config = files.read_json(self.folder / "tokenizer_config.json")
         if isinstance(tokenizer_config.get("extra_special_tokens"), list):  # transformers 4 fails on this spelling
             tokenizer_config["additional_special_tokens"] = tokenizer_config.pop("extra_special_tokens")
-            _write_json(folder / "tokenizer_config.json", tokenizer_config)
+            files.write_json(folder / "tokenizer_config.json", tokenizer_config)
         image_config = dict(self.image_config)
         self.set_limits(image_config, limits)
         # transformers 4 and vLLM read the first file; transformers 5 prefers the second.
-        _write_json(folder / "preprocessor_config.json", image_config)
+        files.write_json(folder / "preprocessor_config.json", image_config)
         if "image_processor" in self.processor_config:
-            _write_json(folder / "processor_config.json", {**self.processor_config, "image_processor": image_config})
-
-
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+            files.write_json(
+                folder / "processor_config.json", {**self.processor_config, "image_processor": image_config}
+            )

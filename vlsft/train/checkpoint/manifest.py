@@ -12,10 +12,9 @@ from typing import Any
 import torch
 
 import vlsft
-from vlsft.encoding.files import read_json
+from vlsft.encoding.files import read_json, write_json
 from vlsft.errors import UserError
 from vlsft.model.ranks import Ranks
-from vlsft.model.save import write_json
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"

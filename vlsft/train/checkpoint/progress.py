@@ -4,8 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vlsft.encoding.files import read_json
-from vlsft.model.save import write_json
+from vlsft.encoding.files import read_json, write_json
 from vlsft.options.sft import SftOptions
 from vlsft.options.sft_parts import steps_in
 
