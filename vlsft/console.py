@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Any
 
 
 def is_first_rank() -> bool:
@@ -14,6 +15,13 @@ def say(message: str) -> None:
         from tqdm import tqdm
 
         tqdm.write(message, file=sys.stderr)
+
+
+def progress_bar(items: Any, title: str, total: int | None = None, delay: float = 1, **style: Any) -> Any:
+    """A tqdm bar that leaves no trace, shown only by the first rank, on a terminal, after `delay` seconds."""
+    from tqdm import tqdm
+
+    return tqdm(items, title, total, leave=False, delay=delay, disable=None if is_first_rank() else True, **style)
 
 
 def printable(value: object) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from vlsft.console import is_first_rank
+from vlsft.console import progress_bar
 from vlsft.data.chat.cells import is_chat, rename_columns
 from vlsft.data.chat.coordinates import check_prompt
 from vlsft.data.chat.reader import ChatReader
@@ -73,14 +73,8 @@ class _Reading:
 
     def run(self) -> Dataset:
         dataset, lengths = self._dataset, [_length(path) for path in self._files.paths]
-        with tqdm(
-            desc=f"Checking {self._files.name}",
-            total=sum(lengths),
-            bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-            leave=False,
-            delay=1,
-            disable=None if is_first_rank() else True,
-        ) as bar:
+        title, shape = f"Checking {self._files.name}", "{l_bar}{bar}| {elapsed}<{remaining}"
+        with progress_bar(None, title, sum(lengths), bar_format=shape) as bar:
             done = 0
             for path, length in zip(self._files.paths, lengths, strict=True):
                 self._read_file(path, functools.partial(_advance, bar, done, length))

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from tqdm import tqdm
 
-from vlsft.console import is_first_rank, printable, say
+from vlsft.console import printable, progress_bar, say
 from vlsft.data.convention import Convention
 from vlsft.data.load import load_samples
 from vlsft.data.prompt import load_prompt
@@ -115,14 +114,7 @@ def examine_samples(
 
     limit = options.max_length or encoder.spec.max_length
     samples, lengths, problems = [], [], list(loaded.problems)
-    measured = tqdm(
-        encoder.measure(loaded.samples),
-        "Counting tokens",
-        len(loaded.samples),
-        leave=False,
-        delay=1,
-        disable=None if is_first_rank() else True,
-    )
+    measured = progress_bar(encoder.measure(loaded.samples), "Counting tokens", len(loaded.samples))
     for sample, length in zip(loaded.samples, measured, strict=True):
         if isinstance(length, ValueError):
             cause = str(length)

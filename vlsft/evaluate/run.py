@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
-from vlsft.console import is_first_rank, say
+from vlsft.console import progress_bar, say
 from vlsft.data.sample import Sample
 from vlsft.encoding.problems import write_skipped
 from vlsft.evaluate.folder import Folder, open_folder
@@ -77,7 +75,7 @@ def collect(
 ) -> dict[str, Response]:
     """Each reply is on disk before the next is awaited."""
     responses, protocol = {}, job.options.protocol
-    for sample, response in tqdm(replies, "Replies", total, leave=False, disable=None if is_first_rank() else True):
+    for sample, response in progress_bar(replies, "Replies", total, delay=0):
         folder.append(json_line(record_of(score(sample, response, job.reader, protocol), protocol)), rank)
         responses[sample.id] = response
     return responses

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from PIL import ExifTags, Image
-from tqdm import tqdm
 
 from vlsft.cli.data.common import open_model_if_named, whole_file
-from vlsft.console import say
+from vlsft.console import progress_bar, say
 from vlsft.data.cache import cache_folder
 from vlsft.data.convention import Convention
 from vlsft.data.groups import UNNAMED
@@ -46,7 +45,7 @@ def run(argv: list[str]) -> int:
     images = ImageFiles(output.with_name(f"{output.stem}_images"))
     sizes = Counter(sample.group for sample in samples)
     with whole_file(output) as file:
-        for sample in tqdm(samples, "Exporting", leave=False, delay=1, disable=None):
+        for sample in progress_bar(samples, "Exporting"):
             row = row_of(sample, images)
             if sizes[sample.group] > 1 and not sample.group.startswith(UNNAMED):
                 row["episode"] = sample.group  # the validation split keeps these together

@@ -6,10 +6,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from tqdm import tqdm
-
 from vlsft.cli.data.common import open_model_if_named, whole_file
-from vlsft.console import say
+from vlsft.console import progress_bar, say
 from vlsft.data.convention import Convention
 from vlsft.data.page import Marks, render_page
 from vlsft.data.sample import Sample
@@ -54,9 +52,7 @@ def run(argv: list[str]) -> int:
     samples, convention = prepared.samples, prepared.convention
     count = min(options.limit, len(samples))
     chosen = [samples[index * len(samples) // count] for index in range(count)]
-    cards = (
-        _card(sample, encoder, convention) for sample in tqdm(chosen, "Drawing", leave=False, delay=1, disable=None)
-    )
+    cards = (_card(sample, encoder, convention) for sample in progress_bar(chosen, "Drawing"))
     seen: set[str] = set()
 
     def repeats(text: str) -> bool:
