@@ -10,8 +10,8 @@ import pytest
 from PIL import ExifTags, Image, ImageDraw
 
 from tests.support.browser import open_browser
-from vlsft.cli.data.export import ImageFiles
 from vlsft.cli.main import main
+from vlsft.data.chat.writer import ImageFiles
 from vlsft.data.images import probe
 from vlsft.encoding.prepare import prepare_training
 from vlsft.gui.dialects import DIALECTS

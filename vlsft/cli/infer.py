@@ -11,10 +11,10 @@ from typing import BinaryIO, NamedTuple
 
 from tqdm import tqdm
 
-from vlsft.cli.data.export import ImageFiles, row_of
 from vlsft.cli.launch import prepare_then_run_on_ranks
 from vlsft.console import say
 from vlsft.data.chat.cells import Row, is_chat, rename_columns, unused_columns
+from vlsft.data.chat.writer import ImageFiles, row_of
 from vlsft.data.convention import Convention
 from vlsft.data.images import probe
 from vlsft.data.records import SUFFIXES, read_records
