@@ -91,12 +91,12 @@ def write_runs(folder, model):
         batch = ("--per_device_train_batch_size", 3, "--gradient_accumulation_steps", 1)
         assert vlsft("sft", "--dataset", taps, *output, *batch, *flags) == 0
 
-    targets = [
-        {"img_filename": "home.png", "instruction": words, "bbox": [0, 0, 10, 10], "img_size": SCREENSHOT}
-        for words in ("Open", "Turn on Wi-Fi")
+    tap = {"shot": "home.png", "type": "tap", "x": 5, "y": 5}
+    episodes = [
+        {"session": task, "task": task, "events": [tap] * steps} for task, steps in (("Open", 1), ("Turn on Wi-Fi", 2))
     ]
-    taps = f"screenspot_pro::{write_lines(folder / 'taps.jsonl', targets)}"
-    (folder / "short.yaml").write_text('system: Act.\nuser: "{screenshot}{goal}"\nhistory: {actions: 0}\n')
+    taps = f"{folder / 'my.yaml'}::{write_lines(folder / 'taps.jsonl', episodes)}"
+    (folder / "short.yaml").write_text('system: Act.\nuser: "{history}{screenshot}{goal}"\nhistory: {actions: 1}\n')
     short = ("--prompt", folder / "short.yaml", "--dialect", "pyautogui")
     train("v0", "--model", model, *short, "--tuner_type", "full", "--learning_rate", 5e-3, "--max_steps", 40)
     tuned = (folder / "output/v0/checkpoint-40").rename(folder / TUNED)
