@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Idefics3ImageProcessor
+from transformers import AutoImageProcessor
 
 from vlsft.data.images import open_screenshot
 from vlsft.encoding.row import Picture
@@ -22,7 +22,7 @@ class SmolVLM(Family):
 
     def __init__(self, model: Any, spec: ModelSpec):
         super().__init__(model, spec)
-        self.processor = Idefics3ImageProcessor.from_dict(dict(spec.image_config))
+        self.processor = AutoImageProcessor.from_pretrained(spec.folder)  # its backend depends on the versions
 
     def read_pixels(self, picture: Picture) -> Tensor:
         # The processor resamples twice on its way to the tiles, and the weights were trained on the result.
