@@ -15,7 +15,7 @@ from vlsft.model.sight import PATCHES_A_CALL
 from vlsft.model.weights import full_shape
 from vlsft.model.work import Work
 from vlsft.options.sft import SftOptions
-from vlsft.train.zero_config import BUCKET_ELEMENTS, zero_settings
+from vlsft.train.zero_config import bucket_elements, zero_settings
 
 _USABLE = 0.9  # the rest is lost to fragments and to error in the estimate
 _RUNTIME_BYTES = {"cuda": 1.5 * GIB, "cpu": 1.8 * GIB}  # libraries, their buffers, and a CPU's mapped files
@@ -107,21 +107,21 @@ class MemoryPlan:
 
     def _count_states(self, model: nn.Module, ranks: int) -> None:
         zero = zero_settings(self._options)
-        offloads = self._device_type == "cuda"
+        on_gpu = self._device_type == "cuda"
         total = sum(full_shape(parameter).numel() for parameter in model.parameters())
         trainable = sum(full_shape(p).numel() for p in model.parameters() if p.requires_grad)
         self._weights = float(self._bytes * total)
         if zero.stage == 3:
-            own = 0 if zero.offload_param and offloads else total / ranks
+            own = 0 if zero.offload_param and on_gpu else total / ranks
             self._weights = self._bytes * (
                 own + min(total, zero.tuning.get("stage3_max_live_parameters", _LIVE_WEIGHTS))
             )
-        own = 0 if zero.offload_optimizer and offloads else trainable / ranks
+        own = 0 if zero.offload_optimizer and on_gpu else trainable / ranks
         self._optimizer = 3 * _FP32 * own  # the masters and two moments
         # From stage 2 a rank keeps its share of the sum, a copy of it during the update, and one bucket.
         # Only stage 3 offloads the sum.
         summed = own if zero.stage == 3 else trainable / ranks
-        bucket = zero.tuning.get("reduce_bucket_size", min(trainable, BUCKET_ELEMENTS)) * (self._bytes + _FP32)
+        bucket = bucket_elements(zero, trainable, on_gpu) * (self._bytes + _FP32)
         self._gradients = _FP32 * trainable if zero.stage == 1 else _FP32 * (summed + own) + bucket
 
     def _choices(self) -> Iterator[Recompute]:

@@ -30,7 +30,6 @@ PRESETS = {
     "zero3_offload": ZeroSettings(3, offload_optimizer=True, offload_param=True),
 }
 
-BUCKET_ELEMENTS = 200_000_000
 
 _ZERO = "zero_optimization."
 _SIZES = (
@@ -62,13 +61,18 @@ def zero_settings(options: SftOptions) -> ZeroSettings:
     return PRESETS[given] if isinstance(given, str) else _read_settings(given, options)
 
 
+def bucket_elements(settings: ZeroSettings, trainable: int, on_gpu: bool) -> int:
+    """How many gradients are reduced at once. ZeRO copies them several times, so a CPU wants them in its cache."""
+    return settings.tuning.get("reduce_bucket_size", min(trainable, 200_000_000 if on_gpu else 4_000_000))
+
+
 def engine_config(
     settings: ZeroSettings, *, ranks: int, bf16: bool, on_gpu: bool, max_grad_norm: float, trainable: int
 ) -> dict[str, Any]:
     zero: dict[str, Any] = {
         "stage": settings.stage,
         "overlap_comm": False,
-        "reduce_bucket_size": min(trainable, BUCKET_ELEMENTS),  # a buffer of this size is made for every backward pass
+        "reduce_bucket_size": bucket_elements(settings, trainable, on_gpu),
         "stage3_param_persistence_threshold": 0,
         **settings.tuning,
     }
