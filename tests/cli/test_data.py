@@ -207,6 +207,29 @@ def test_the_export_of_a_public_sample_trains_to_the_same_ids(shared, tiny_model
     assert_export_trains_the_same(tiny_model, flags, tmp_path / "out.jsonl", capsys)
 
 
+@pytest.mark.parametrize("name", [*SAMPLE_SETS, "gelab/datas/st_rl.json", "chat/qwen/demo/single_images.json"])
+def test_a_public_sample_with_screenshots_trains(shared, tiny_model, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(shared / "data")
+    own = SAMPLE_SETS["gelab/datas/sft.json"] if name.startswith("gelab") else SAMPLE_SETS.get(name, [])
+    flags = [
+        "--max_pixels",
+        "50176",
+        "--max_steps",
+        "1",
+        "--save_strategy",
+        "no",
+        "--report_to",
+        "none",
+        "--add_version",
+        "false",
+    ]
+    assert (
+        main(["sft", "--model", str(tiny_model), "--dataset", name, "--output_dir", str(tmp_path), *own, *flags]) == 0
+    )
+    step = json.loads((tmp_path / "logging.jsonl").read_text().splitlines()[0])
+    assert step["loss"] > 0 and step["grad_norm"] > 0
+
+
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize(("frame", "prompt"), [("model", "history"), ("norm1", "thoughts"), ("norm1000", "default")])
 def test_the_export_trains_to_the_same_ids_in_every_dialect(
