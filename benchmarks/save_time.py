@@ -64,7 +64,10 @@ def main(parent: str | None = None) -> None:
         folder = Path(scratch)
         model, rows = build_model(folder / "model", **SHAPE), write_rows(folder / "rows")
         print("| checkpoint | GB | write and sync, s | save with hashes, s | ratio | checks, s |\n" + "|---" * 6 + "|")
-        for name, flags in {"whole": [], "weights only": ["--save_only_model", "true"]}.items():
+        only = ["--save_only_model", "true"]
+        # At the default shard size a 7B has four weight files, and this model one.
+        cases = {"whole": [], "weights only": only, "weights only, four files": [*only, "--max_shard_size", "80MB"]}
+        for name, flags in cases.items():
             print(f"| {name} | {measure(command(model, rows, folder / name, *FULL, *flags))} |", flush=True)
 
 
