@@ -13,58 +13,51 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-_CAUSAL_QUERIES = 192  # a smaller block skips more of the masked half, and makes less of each product
+_CAUSAL_QUERIES = 256  # a smaller block skips more of the masked half, and makes less of each product
 _SCORES_A_HEAD = 2**20
 
 
-class _Block(NamedTuple):
-    """`batch` neighbouring sequences of one shape, or some queries of a single one."""
+class _Run(NamedTuple):
+    """`batch` neighbouring sequences of one shape. Each block is a range of their queries, and the keys it sees."""
 
     queries: slice
     keys: slice
     batch: int
+    blocks: list[tuple[int, int, int]]
 
 
-def _blocks(query_counts: Sequence[int], key_counts: Sequence[int], causal: bool) -> Iterator[_Block]:
+def _runs(query_counts: Sequence[int], key_counts: Sequence[int], causal: bool) -> Iterator[_Run]:
     query_at = key_at = 0
-    for (queries, keys), run in itertools.groupby(zip(query_counts, key_counts, strict=True)):
+    for (queries, keys), equals in itertools.groupby(zip(query_counts, key_counts, strict=True)):
         most = max(1, min(_SCORES_A_HEAD // keys, _CAUSAL_QUERIES if causal else queries))
-        left = len(list(run))
+        step = -(-queries // -(-queries // most))
+        bounds = itertools.pairwise([*range(0, queries, step), queries])
+        blocks = [(start, end, keys - causal * (queries - end)) for start, end in bounds]
+        left = len(list(equals))
         while left:
-            batch = min(left, max(1, _SCORES_A_HEAD // (queries * keys))) if queries <= most else 1
-            step = -(-queries // -(-queries // most))
-            for start in range(0, queries, step):
-                end = min(start + step, queries)
-                unseen = queries - end if causal else 0
-                yield _Block(
-                    slice(query_at + start, query_at + batch * end),
-                    slice(key_at, key_at + batch * keys - unseen),
-                    batch,
-                )
-            query_at, key_at, left = query_at + batch * queries, key_at + batch * keys, left - batch
+            batch = min(left, max(1, _SCORES_A_HEAD // (step * keys)))
+            query_end, key_end = query_at + batch * queries, key_at + batch * keys
+            yield _Run(slice(query_at, query_end), slice(key_at, key_end), batch, blocks)
+            query_at, key_at, left = query_end, key_end, left - batch
 
 
 class BlockwiseAttention:
     def __init__(self, query_counts: Sequence[int], key_counts: Sequence[int], causal: bool, device: torch.device):
-        self.blocks = list(_blocks(query_counts, key_counts, causal))
+        self.runs = list(_runs(query_counts, key_counts, causal))
         self.causal = causal
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         return _Attention.apply(query, key, value, self)
 
 
-def _by_key_head(heads: Tensor, key_heads: int) -> Tensor:
-    """[tokens, heads, size] as [key heads, tokens, group, size]."""
-    return heads.unflatten(1, (key_heads, -1)).transpose(0, 1).contiguous()
+def _by_key_head(heads: Tensor, batch: int, key_heads: int) -> Tensor:
+    """A view of [tokens, heads, size] as [batch, key heads, tokens, group, size]."""
+    return heads.view(batch, -1, key_heads, heads.shape[1] // key_heads, heads.shape[2]).transpose(1, 2)
 
 
-def _by_token(heads: Tensor) -> Tensor:
-    return heads.transpose(0, 1).flatten(1, 2)
-
-
-def _part(heads: Tensor, tokens: slice, batch: int) -> Tensor:
-    """A view as [key heads, batch, rows, size]."""
-    return heads[:, tokens].view(len(heads), batch, -1, heads.shape[-1])
+def _matrices(heads: Tensor) -> Tensor:
+    """The view above as [batch x key heads, tokens x group, size]. oneDNN takes only dense matrices."""
+    return heads.contiguous().view(heads.shape[0] * heads.shape[1], -1, heads.shape[-1])
 
 
 @functools.lru_cache(8)
@@ -73,11 +66,11 @@ def _future(group: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     return mask.repeat_interleave(group, dim=0)
 
 
-def _weights(query: Tensor, key: Tensor, group: int, causal: bool) -> Tensor:
-    scores = query @ key.mT
-    count = query.shape[-2] // group
+def _weights(query: Tensor, key: Tensor, count: int, causal: bool) -> Tensor:
+    scores = torch.bmm(query, key.mT)
     if causal and count > 1:
-        scores[..., -count:].add_(_future(group, scores.dtype, scores.device)[: count * group, :count])
+        rows = query.shape[1]
+        scores[..., -count:].add_(_future(rows // count, scores.dtype, scores.device)[:rows, :count])
     return torch.softmax(scores, dim=-1, out=scores)
 
 
@@ -85,31 +78,39 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, plan: BlockwiseAttention) -> Tensor:
         ctx.plan, ctx.scale = plan, query.shape[-1] ** -0.5
-        query, key, value = (_by_key_head(heads, key.shape[1]) for heads in (query * ctx.scale, key, value))
+        query, key_heads = query * ctx.scale, key.shape[1]
         ctx.save_for_backward(query, key, value)
-        mixed = torch.empty_like(query)
-        for queries, keys, batch in plan.blocks:
-            weights = _weights(_part(query, queries, batch), _part(key, keys, batch), query.shape[2], plan.causal)
-            _part(mixed, queries, batch).copy_(weights @ _part(value, keys, batch))
-        return _by_token(mixed)
+        mixed = query.new_empty(query.shape)
+        for queries, keys, batch, blocks in plan.runs:
+            own_query, own_mixed = (_by_key_head(heads[queries], batch, key_heads) for heads in (query, mixed))
+            own_key, own_value = (_matrices(_by_key_head(heads[keys], batch, key_heads)) for heads in (key, value))
+            for start, end, seen in blocks:
+                weights = _weights(_matrices(own_query[:, :, start:end]), own_key[:, :seen], end - start, plan.causal)
+                _put(own_mixed[:, :, start:end], torch.bmm(weights, own_value[:, :seen]))
+        return mixed
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         query, key, value = ctx.saved_tensors
-        grad = _by_key_head(grad, len(key))
-        grad_query = torch.empty_like(query)
-        grad_key, grad_value = (torch.zeros_like(key, dtype=torch.float32) for _ in range(2))
-        for queries, keys, batch in ctx.plan.blocks:
-            own_query, own_key, own_grad = (
-                _part(query, queries, batch),
-                _part(key, keys, batch),
-                _part(grad, queries, batch),
-            )
-            weights = _weights(own_query, own_key, query.shape[2], ctx.plan.causal)
-            grad_weights = own_grad @ _part(value, keys, batch).mT
-            grad_scores = torch._softmax_backward_data(grad_weights, weights, -1, weights.dtype)
-            _part(grad_query, queries, batch).copy_(grad_scores @ own_key)
-            _part(grad_key, keys, batch).add_(grad_scores.mT @ own_query)
-            _part(grad_value, keys, batch).add_(weights.mT @ own_grad)
-        grads = grad_query.mul_(ctx.scale), grad_key.to(key.dtype), grad_value.to(key.dtype)
-        return _by_token(grads[0]), _by_token(grads[1]), _by_token(grads[2]), None
+        key_heads = key.shape[1]
+        grad_query, grad_key, grad_value = (heads.new_empty(heads.shape) for heads in (query, key, value))
+        for queries, keys, batch, blocks in ctx.plan.runs:
+            by_query = [_by_key_head(heads[queries], batch, key_heads) for heads in (query, grad, grad_query)]
+            own_key, own_value = (_matrices(_by_key_head(heads[keys], batch, key_heads)) for heads in (key, value))
+            key_sum, value_sum = own_key.new_zeros((2, *own_key.shape), dtype=torch.float32)
+            for start, end, seen in blocks:
+                own_query, own_grad, own_grad_query = (heads[:, :, start:end] for heads in by_query)
+                own_query, own_grad, seen_key = _matrices(own_query), _matrices(own_grad), own_key[:, :seen]
+                weights = _weights(own_query, seen_key, end - start, ctx.plan.causal)
+                grad_weights = torch.bmm(own_grad, own_value[:, :seen].mT)
+                grad_scores = torch._softmax_backward_data(grad_weights, weights, -1, weights.dtype)
+                _put(own_grad_query, torch.bmm(grad_scores, seen_key))
+                key_sum[:, :seen].add_(torch.bmm(grad_scores.mT, own_query))
+                value_sum[:, :seen].add_(torch.bmm(weights.mT, own_grad))
+            _put(_by_key_head(grad_key[keys], batch, key_heads), key_sum)
+            _put(_by_key_head(grad_value[keys], batch, key_heads), value_sum)
+        return grad_query.mul_(ctx.scale), grad_key, grad_value, None
+
+
+def _put(view: Tensor, matrices: Tensor) -> None:
+    view.copy_(matrices.view(view.shape))

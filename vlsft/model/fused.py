@@ -95,9 +95,11 @@ class Angles(NamedTuple):
 
 @fused_on_cuda
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = heads.to(cos.dtype).chunk(2, dim=-1)
-    turned = (first * cos).addcmul_(second, sin, value=-1), (second * cos).addcmul_(first, sin)
-    return torch.cat(turned, dim=-1).to(heads.dtype)
+    halves = heads.to(cos.dtype).unflatten(-1, (2, -1))
+    turned = halves * cos[:, :, None]
+    turned[:, :, 0].addcmul_(halves[:, :, 1], sin, value=-1)
+    turned[:, :, 1].addcmul_(halves[:, :, 0], sin)
+    return turned.flatten(2).to(heads.dtype)
 
 
 class _Rotary(torch.autograd.Function):

@@ -77,7 +77,7 @@ class MemoryPlan:
         self._patches_a_call = max([PATCHES_A_CALL[device_type], *patches.values()])
         self._labels_a_token = sum(int(row.labelled.sum()) for row in rows) / sum(map(len, rows))
 
-        self.max_pack_tokens = options.max_pack_tokens or self._choose_pack_tokens(longest)
+        self.max_pack_tokens = options.max_pack_tokens or self._choose_pack_tokens(longest, ranks)
         self.largest_pack = max(self.max_pack_tokens, longest)
 
     def recompute_for(self, tokens: int) -> Recompute:
@@ -138,8 +138,10 @@ class MemoryPlan:
         for layers in range(self._layers + 1 if options.gradient_checkpointing else 1):
             yield Recompute(options.gradient_checkpointing, tower, layers)
 
-    def _choose_pack_tokens(self, longest: int) -> int:
+    def _choose_pack_tokens(self, longest: int, ranks: int) -> int:
         least, most = PACK_TOKENS[self._device_type]
+        if ranks > 1 and zero_settings(self._options).stage > 1:
+            most *= 2  # every pack then costs a reduction of all gradients
         choices = list(self._choices())
         for tokens in range(most, 0, -256):
             # Large packs are worth the cheap recomputation only.
