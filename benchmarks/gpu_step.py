@@ -1,8 +1,8 @@
 """A training step at a real shape with random weights, beside the plain Hugging Face forward. Needs no download.
 
 vlsft runs through its command line, optimizer included, on NPROC_PER_NODE ranks. The plain model runs forward and
-backward only, on one device, without Liger. Its tower loops over windows unless flash-attn is installed, so the
-ratios are against its best only when the report names that kernel.
+backward only, on one device. It is at its best only where flash-attn and liger-kernel are installed: without the first
+its tower loops over windows. The report names what it used.
 """
 
 import argparse
@@ -77,6 +77,13 @@ def time_plain(model, processor, rows, padded):
     return batch * len(seconds[1:]) / sum(seconds[1:])
 
 
+def add_liger(model):
+    """Its norms and SwiGLU. Its fused loss would gain nothing, as only the answer's logits are made."""
+    from liger_kernel.transformers import apply_liger_kernel_to_qwen2_5_vl
+
+    apply_liger_kernel_to_qwen2_5_vl(model=model, fused_linear_cross_entropy=False)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=SHAPES, default="3B")
@@ -99,13 +106,15 @@ def main():
         model.to(device).train()
         model.model.visual.requires_grad_(False)
         processor = AutoProcessor.from_pretrained(folder)
-        for name, figures in results.items():
-            rows = [json.loads(line) for line in files[name].read_text().splitlines()][: 3 * PADDED_BATCH]
-            for title, padded in (("padded and recomputed", True), ("one row at a time", False)):
-                figures[f"against plain, {title}"] = figures["samples/s a device"] / time_plain(
-                    model, processor, rows, padded
-                )
-    print(f"The plain model used {kernel}.")
+        has_liger = device == "cuda" and find_spec("liger_kernel") is not None
+        for title, padded in (("padded and recomputed", True), ("one row at a time", False)):
+            if has_liger and not padded:
+                add_liger(model)
+            for name, figures in results.items():
+                rows = [json.loads(line) for line in files[name].read_text().splitlines()][: 3 * PADDED_BATCH]
+                plain_rate = time_plain(model, processor, rows, padded)
+                figures[f"against plain, {title}"] = figures["samples/s a device"] / plain_rate
+    print(f"The plain model used {kernel}, and {'Liger for one row at a time' if has_liger else 'no Liger'}.")
     print(f"{args.size} on {ranks} x {torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}")
     print(json.dumps(results, indent=2))
 

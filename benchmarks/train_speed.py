@@ -25,13 +25,13 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("bench", type=lambda path: Path(path).resolve(), help="the folder that setup_peer.sh made")
 parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=["best"])
 parser.add_argument("--workloads", nargs="+", choices=GROUP_SIZES, default=list(GROUP_SIZES))
-parser.add_argument("--samples", type=int, default=48)
+parser.add_argument("--samples", type=int, default=96)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--scale", type=float, default=1.0, help="of the pictures' areas and the prompt's length")
 args = parser.parse_args()
 
-print("| settings | workload | samples/s: vlsft | ms-swift | ratio | whole command, s | to step 1, s | peak GiB |")
-print("|---|---|---|---|---|---|---|---|")
+print("| settings | workload | samples/s | ratio | whole command, s | ratio | to step 1, s | peak GiB | data wait |")
+print("|---" * 9 + "|")
 with tempfile.TemporaryDirectory() as folder:
     files = write_workloads(folder, args.seed, args.samples, args.scale)
     for name in args.settings:
@@ -50,9 +50,11 @@ with tempfile.TemporaryDirectory() as folder:
             ours = train("vlsft", args.bench, model, [*flags, *own_flags.split(), *grouping], ranks)
             theirs = train("swift", args.bench, model, [*flags, *swift_flags.split()], ranks)
             rates = [run.last("train_samples_per_second") for run in (ours, theirs)]
+            waited = sum(line.get("data_wait_s", 0) for line in ours.lines) / ours.last("train_runtime")
             print(
-                f"| {name} | `{workload}` | {rates[0]:.2f} | {rates[1]:.2f} | {rates[0] / rates[1]:.2f}x "
-                f"| {ours.seconds:.0f} / {theirs.seconds:.0f} | {ours.first_step_s:.0f} / {theirs.first_step_s:.0f} "
-                f"| {ours.peak_gib:.1f} / {theirs.peak_gib:.1f} |",
+                f"| {name} | `{workload}` | {rates[0]:.2f} / {rates[1]:.2f} | {rates[0] / rates[1]:.2f}x "
+                f"| {ours.seconds:.0f} / {theirs.seconds:.0f} | {theirs.seconds / ours.seconds:.2f}x "
+                f"| {ours.first_step_s:.0f} / {theirs.first_step_s:.0f} "
+                f"| {ours.peak_gib:.1f} / {theirs.peak_gib:.1f} | {waited:.1%} |",
                 flush=True,
             )

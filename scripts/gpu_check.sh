@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Checks the CUDA path against plain transformers, then times a step at the 3B's real shape. It downloads nothing:
-# run `scripts/install.sh dev` first. NPROC_PER_NODE uses several GPUs. Arguments go to benchmarks/gpu_step.py.
+# Checks the CUDA path against plain transformers, then times attention and a step at the 3B's real shape. It downloads
+# nothing: run `scripts/install.sh dev` first. NPROC_PER_NODE uses several GPUs. Arguments go to benchmarks/gpu_step.py.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH="$PWD/.venv/bin:$PATH" PYTHONPATH="$PWD" HF_HUB_OFFLINE=1
@@ -19,5 +19,6 @@ status=0
 # The tests start their own ranks. A failure still leaves the timings worth having.
 env -u NPROC_PER_NODE python -m pytest -q tests/model/test_parity.py tests/model/test_kernels.py \
   tests/train/test_training.py -k "$chosen" || status=$?
+python benchmarks/attention.py || status=$?
 python benchmarks/gpu_step.py "$@"
 exit $status

@@ -1,18 +1,21 @@
 """Attention and the fused steps against PyTorch's plain operations."""
 
+import copy
 import random
-import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.nn.attention import SDPBackend
+from transformers.models.qwen2_5_vl.modeling_qwen2_5_vl import Qwen2_5_VLMLP
 
 from tests.support.oracle import DEVICES, relative_error
 from vlsft.errors import RunError
-from vlsft.model import attention, blockwise, fused
+from vlsft.model import attention, blockwise, cuda_kernels, fused, modules
 from vlsft.model.devices import out_of_memory_named
+from vlsft.model.kernel_choice import candidates
 
 
 def plain_attention(query, key, value, query_counts, key_counts, causal):
@@ -32,7 +35,7 @@ def plain_attention(query, key, value, query_counts, key_counts, causal):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
 @pytest.mark.parametrize("seed", range(8))
-def test_the_chosen_kernel_equals_plain_attention(device, dtype, tolerance, seed, monkeypatch):
+def test_each_kernel_equals_plain_attention(device, dtype, tolerance, seed, monkeypatch):
     chance, causal = random.Random(seed), seed % 2 == 0
     monkeypatch.setattr(blockwise, "_SCORES_A_HEAD", chance.choice([500, 2**20]))
     shapes = [(chance.choice([1, 7, 64, 300]), chance.choice([0, 5, 90]) * causal) for _ in range(4)]
@@ -43,17 +46,52 @@ def test_the_chosen_kernel_equals_plain_attention(device, dtype, tolerance, seed
     inputs = [torch.randn(size).to(dtype) for size in sizes]
     ours = [tensor.to(device, copy=True).requires_grad_() for tensor in inputs]
     theirs = [tensor.double().requires_grad_() for tensor in inputs]
-    kernel, _ = attention.choose_kernel(torch.device(device), dtype)
-
-    mixed = kernel(query_counts, key_counts, causal, torch.device(device))(*ours)
     expected = plain_attention(*theirs, query_counts, key_counts, causal)
+    weights = torch.randn_like(expected)
+    expected.backward(weights)
+
+    for kernel in [blockwise.BlockwiseAttention, *candidates(torch.device(device), dtype).values()]:
+        mixed = kernel(query_counts, key_counts, causal, torch.device(device))(*ours)
+        assert relative_error(mixed.cpu(), expected) < tolerance
+        for own, other in zip(torch.autograd.grad(mixed, ours, weights.to(mixed)), theirs, strict=True):
+            assert relative_error(own.cpu(), other.grad) < tolerance
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_squares_padded_for_cudnn_equal_plain_attention(device, monkeypatch):
+    if device == "cpu":
+        monkeypatch.setattr(cuda_kernels, "SDPBackend", SimpleNamespace(CUDNN_ATTENTION=SDPBackend.MATH))
+    query_counts, key_counts = [500, 430, 200], [500, 512, 250]
+    torch.manual_seed(0)
+    sizes = [(sum(query_counts), 4, 64), *[(sum(key_counts), 2, 64)] * 2]
+    ours = [torch.randn(size, device=device).bfloat16().requires_grad_() for size in sizes]
+    theirs = [tensor.detach().cpu().double().requires_grad_() for tensor in ours]
+
+    mixed = cuda_kernels.cudnn(None, query_counts, key_counts, True, torch.device(device))(*ours)
+    expected = plain_attention(*theirs, query_counts, key_counts, True)
     weights = torch.randn_like(expected)
     mixed.backward(weights.to(mixed))
     expected.backward(weights)
 
-    assert relative_error(mixed.cpu(), expected) < tolerance
+    assert relative_error(mixed.cpu(), expected) < 1e-2
     for own, other in zip(ours, theirs, strict=True):
-        assert relative_error(own.grad.cpu(), other.grad) < tolerance
+        assert relative_error(own.grad.cpu(), other.grad) < 1e-2
+
+
+@pytest.mark.parametrize(
+    ("query_counts", "key_counts", "causal"),
+    [([4000, 30, 30], [4000] * 3, True), ([300] * 4, [300] * 4, True), ([1024], [1024], False)],
+)
+def test_cudnn_leaves_what_it_would_pad_much_to_another_kernel(query_counts, key_counts, causal):
+    attend = cuda_kernels.cudnn(blockwise.BlockwiseAttention, query_counts, key_counts, causal, torch.device("cpu"))
+    assert isinstance(attend, blockwise.BlockwiseAttention)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_gradient_of_a_much_shared_key_is_rounded_once(device):
+    rows = torch.zeros(3, 2, 8, dtype=torch.bfloat16, device=device, requires_grad=True)
+    attention.gather(rows, torch.tensor([0, 2] * 1024, device=device)).sum().backward()
+    assert rows.grad[:, 0, 0].tolist() == [1024, 0, 1024]  # a bf16 sum of ones stops at 256
 
 
 @pytest.mark.parametrize("key_heads", [2, 4])
@@ -61,25 +99,8 @@ def test_pytorchs_varlen_kernel_accepts_our_call(key_heads):
     """Shapes only: the meta device runs its argument checks without a GPU."""
     query = torch.empty(9, 4, 64, dtype=torch.bfloat16, device="meta")
     key = torch.empty(14, key_heads, 64, dtype=torch.bfloat16, device="meta")
-    attend = attention._varlen_kernel([4, 5], [4, 10], True, torch.device("meta"))
+    attend = cuda_kernels.varlen([4, 5], [4, 10], True, torch.device("meta"))
     assert attend(query, key, key).shape == query.shape
-
-
-def test_a_flash_attn_that_cannot_be_imported_is_passed_over(tmp_path, monkeypatch):
-    (tmp_path / "flash_attn.py").write_text("raise ImportError('undefined symbol')")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "flash_attn", raising=False)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    attention._flash_attn.cache_clear()
-    kernel, name = attention.choose_kernel(torch.device("cuda"), torch.bfloat16, "flash_attn")
-    assert kernel is attention._varlen_kernel
-    assert "flash-attn is not installed" in name
-
-    attention._flash_attn.cache_clear()
-    monkeypatch.setitem(sys.modules, "flash_attn", SimpleNamespace(flash_attn_varlen_func=print))
-    assert attention.choose_kernel(torch.device("cuda"), torch.bfloat16)[1] == "flash-attn"
-    assert attention.choose_kernel(torch.device("cuda"), torch.float32)[0] is blockwise.BlockwiseAttention
-    attention._flash_attn.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -88,11 +109,15 @@ def test_a_flash_attn_that_cannot_be_imported_is_passed_over(tmp_path, monkeypat
 )
 def test_a_fused_step_compiles_whole_and_once_for_all_lengths(step, shapes):
     counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(step.__wrapped__, dynamic=True, fullgraph=True, backend=counter)
+    compiled = fused.compile_for_any_length(step.__wrapped__, counter)
     for tokens in (37, 501, 2):
         inputs = [torch.randn(tokens, *shape) for shape in shapes]
         torch.testing.assert_close(compiled(*inputs), step(*inputs))
     assert counter.frame_count == 1
+    inputs = counter.graphs[0].graph.find_nodes(op="placeholder")
+    tensors = [value for node in inputs if isinstance(value := node.meta["example_value"], torch.Tensor)]
+    assert sorted(tensor.shape[1:] for tensor in tensors) == sorted(shapes)
+    assert all(type(size) is int for tensor in tensors for size in tensor.shape[1:])
 
 
 def test_the_mlp_can_give_up_its_product():
@@ -117,12 +142,18 @@ def test_running_out_of_memory_names_the_setting(device):
         torch.empty(2**50, device=device)
 
 
-def test_dropout_drops_its_share_and_keeps_the_mean():
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_mlp_of_odd_width_is_padded_and_gives_the_same_gradients(device):
     torch.manual_seed(0)
-    ones, dropout = torch.ones(1001, 333, requires_grad=True), fused.Dropout(0.05)
-    output = dropout(ones)
-    output.sum().backward()
-    assert (output == 0).float().mean().item() == pytest.approx(0.05, abs=2e-3)
-    assert output.mean().item() == pytest.approx(1, abs=2e-3)
-    assert torch.equal(ones.grad, output)
-    assert torch.equal(dropout.eval()(ones), ones)
+    plain = Qwen2_5_VLMLP(SimpleNamespace(hidden_size=16, intermediate_size=36, hidden_act="silu"), bias=True).to(
+        device
+    )
+    padded = copy.deepcopy(plain)
+    modules.use_faster_modules(padded)
+    hidden = torch.randn(9, 16, device=device)
+    assert padded.up_proj(hidden).shape == (9, 64)
+    ours, theirs = fused.gated_mlp(padded, hidden), plain(hidden)
+    (ours.square().sum() + theirs.square().sum()).backward()
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(padded.state_dict(), plain.state_dict())
+    torch.testing.assert_close(*([parameter.grad for parameter in mlp.parameters()] for mlp in (padded, plain)))

@@ -17,7 +17,7 @@ EXTRAS = ("flash-attn", "tensorboard", "wandb")
 
 
 class DoctorOptions(Options):
-    """Show versions, devices, the attention kernel that will be used, and what to install to go faster."""
+    """Show versions, devices, the attention kernels that can be used, and what to install to go faster."""
 
 
 def run(argv: list[str]) -> int:
@@ -54,9 +54,9 @@ def _unmet_requirements() -> Iterator[str]:
 def _machine() -> Iterator[tuple[str, str]]:
     import torch
 
-    from vlsft.model.attention import choose_kernel
     from vlsft.model.devices import GIB, capacity_bytes
     from vlsft.model.fused import can_compile
+    from vlsft.model.kernel_choice import BLOCKWISE, VARLEN, candidates
 
     cpu = torch.device("cpu")
     vectors = torch.backends.cpu.get_cpu_capability()
@@ -67,8 +67,8 @@ def _machine() -> Iterator[tuple[str, str]]:
         yield str(gpu), f"{torch.cuda.get_device_name(gpu)}, {capacity_bytes(gpu) / GIB:.0f} GiB, sm {capability}"
     if not gpus:
         yield "gpu", "none"
-    kernel = choose_kernel(gpus[0] if gpus else cpu, torch.bfloat16)[1]
-    yield "attention", kernel
+    kernels = list(candidates(gpus[0] if gpus else cpu, torch.bfloat16))
+    yield "attention", "; ".join(kernels) or BLOCKWISE
     yield "ranks", f"talk over {'NCCL' if gpus else 'gloo'}"
 
     if not gpus and shutil.which("nvidia-smi"):
@@ -78,7 +78,7 @@ def _machine() -> Iterator[tuple[str, str]]:
         yield "to go faster", "use a CUDA GPU; no package speeds up the CPU path"
     elif torch.cuda.get_device_capability(gpus[0])[0] < 8:
         yield "to go faster", "use an Ampere or later GPU, which has bf16 and the flash kernels"
-    elif kernel != "flash-attn":
+    elif kernels == [VARLEN]:
         rebuild = " --force-reinstall --no-deps" if _version("flash-attn") else ""
         yield "to go faster", f"try pip install --no-build-isolation{rebuild} flash-attn"
     if gpus and not can_compile():

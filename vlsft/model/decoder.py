@@ -7,6 +7,7 @@ from torch import Tensor
 
 from vlsft.model.attention import Attend
 from vlsft.model.fused import Angles, gated_mlp, rotate
+from vlsft.model.lora import project
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,11 @@ def decoder_layer(
     mixed = attend(rotate(_heads(attention, "q", normed), angles), key, value).flatten(1)
     if narrowing:
         hidden, mixed = hidden.index_select(0, narrowing.wanted), mixed.index_select(0, narrowing.wanted)
-    hidden = hidden + attention.o_proj(mixed)
+    hidden = hidden + project(attention.o_proj, mixed)
     return hidden + gated_mlp(layer.mlp, layer.post_attention_layernorm(hidden), keep_product)
 
 
 def _heads(attention: Any, letter: str, normed: Tensor) -> Tensor:
-    heads = getattr(attention, f"{letter}_proj")(normed).unflatten(-1, (-1, attention.head_dim))
+    heads = project(getattr(attention, f"{letter}_proj"), normed).unflatten(-1, (-1, attention.head_dim))
     norm = getattr(attention, f"{letter}_norm", None)
     return heads if norm is None else norm(heads)

@@ -42,7 +42,7 @@ _PEAK_FLOPS = {
 def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
     """A copy that does not make the host wait for the work already queued."""
     tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float | None:

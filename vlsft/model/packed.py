@@ -11,12 +11,14 @@ from torch import Tensor, nn
 from vlsft.batching.pack import Pack
 from vlsft.encoding.spec import ModelSpec
 from vlsft.model import recompute
-from vlsft.model.attention import Attend, choose_kernel, over_branches
+from vlsft.model.attention import Attend, gather, over_branches
 from vlsft.model.decoder import Narrowing, decoder_layer
 from vlsft.model.devices import on_device
 from vlsft.model.families import family_of
-from vlsft.model.fused import Angles, use_fused_modules
+from vlsft.model.fused import Angles
+from vlsft.model.kernel_choice import choose_kernel, heads_of, jobs_of
 from vlsft.model.loss import score_labels
+from vlsft.model.modules import use_faster_modules
 from vlsft.model.recompute import Recompute
 from vlsft.model.sight import Sight
 from vlsft.model.work import Work
@@ -42,16 +44,19 @@ class Output(NamedTuple):
 
 
 class PackedModel(nn.Module):
-    def __init__(self, model: Any, spec: ModelSpec, device: torch.device, attn_impl: str | None = None):
+    def __init__(
+        self, model: Any, spec: ModelSpec, device: torch.device, attn_impl: str | None = None, training: bool = False
+    ):
         super().__init__()
-        use_fused_modules(model)
+        use_faster_modules(model)
         self.model = model
         self.device = device
         plain = model.get_base_model() if hasattr(model, "get_base_model") else model
         self.family = family_of(spec.model_type)(plain, spec)
-        self.kernel, self.kernel_name = choose_kernel(device, plain.dtype, attn_impl)
-        self.sight = Sight(self.family, self.kernel)
         self.work = Work(self.family)
+        jobs = jobs_of(*heads_of(self.family, training, training and self.work.tower_trains))
+        self.kernel, self.kernel_name = choose_kernel(jobs, device, plain.dtype, attn_impl, timed=training)
+        self.sight = Sight(self.family, self.kernel)
 
     def forward(self, pack: Pack, how: Pass) -> Output:
         model = self.family.model
@@ -63,7 +68,7 @@ class PackedModel(nn.Module):
         levels: tuple[Tensor, ...] = ()
         if features is not None:
             # A blank picture joins here as well, with no rows: ZeRO-2 needs gradients in one order on all ranks.
-            levels, image_places = features.index_select(0, put(pack.image_features)).unbind(1), put(pack.image_places)
+            levels, image_places = gather(features, put(pack.image_features)).unbind(1), put(pack.image_places)
             hidden = hidden.index_copy(0, image_places, levels[0])
 
         angles = Angles.of(*decoder.rotary_emb(hidden, self.family.rotary_positions(put(pack.positions))))

@@ -22,7 +22,7 @@ class ModelOptions(Options):
         None, "The type that the model computes in. Default: the model's own."
     )
     attn_impl: Annotated[Literal["sdpa", "eager", "flash_attn"] | None, BeforeValidator(_one_flash)] = flag(
-        None, "The attention kernel. Default: flash-attn where it is installed, else PyTorch's. All are exact."
+        None, "flash-attn's attention kernels or PyTorch's; all are exact. Default: the fastest of both."
     )
     use_cpu: bool = flag(False, "Run on the CPU even where there is a GPU.")
     max_pixels: Count | None = flag(

@@ -9,11 +9,12 @@ from torch import nn
 from vlsft.encoding.row import Row
 from vlsft.model.devices import GIB, PACK_TOKENS
 from vlsft.model.families.base import Family
+from vlsft.model.lora import is_plain_lora
 from vlsft.model.loss import LABELS_A_CHUNK
 from vlsft.model.recompute import Recompute
 from vlsft.model.sight import PATCHES_A_CALL
 from vlsft.model.weights import full_shape
-from vlsft.model.work import Work
+from vlsft.model.work import Work, trains
 from vlsft.options.sft import SftOptions
 from vlsft.train.zero_config import bucket_elements, zero_settings
 
@@ -61,15 +62,20 @@ class MemoryPlan:
         self._tower_trains = Work(family).tower_trains
         self._count_states(model, ranks)
 
+        def adapter_bytes(module: nn.Module) -> int:
+            return _adapter_bytes(module, size, 1 if device_type == "cuda" else size, zero_settings(options).stage == 3)
+
         # What autograd keeps for one token of one layer, and for one patch of one block.
         layer = model.get_submodule(family.decoder).layers[0]
         heads = 2 * layer.self_attn.head_dim * (text.num_attention_heads + text.num_key_value_heads)
         self._layer_input, self._product = size * text.hidden_size, size * text.intermediate_size
-        self._layer = 4 * self._layer_input + size * heads + 3 * self._product + _dropout_bytes(layer, size)
+        self._kept_product = self._product * trains(layer.mlp.down_proj)
+        self._layer = 4 * self._layer_input + size * heads + 2 * self._product + self._kept_product
+        self._layer += adapter_bytes(layer)
         self._block_input = size * vision.hidden_size
         self._blocks = getattr(vision, "depth", None) or vision.num_hidden_layers
         self._block = 8 * self._block_input + 3 * size * vision.intermediate_size
-        self._block += _dropout_bytes(family.visual, size) // self._blocks
+        self._block += adapter_bytes(family.visual) // self._blocks
 
         patches = {picture: family.tower_work(picture).patches for row in rows for picture in row.pictures}
         # Where the text is shared, nearly all of a pack's tokens are image tokens.
@@ -90,7 +96,7 @@ class MemoryPlan:
 
     def footprint(self, tokens: int, recompute: Recompute) -> Footprint:
         kept_layers = max(0, self._layers - 1 - recompute.layers)  # the last one runs on labels alone
-        a_token = kept_layers * (self._layer - self._product * recompute.products)
+        a_token = kept_layers * (self._layer - self._kept_product * recompute.products)
         a_token += (recompute.layers + 2) * self._layer_input
         backward = tokens * (3 * self._product + (self._layer if recompute.layers else 0))
         head = min(LABELS_A_CHUNK, tokens * self._labels_a_token) * self._vocabulary * _BYTES_A_LOGIT
@@ -150,10 +156,13 @@ class MemoryPlan:
         return min(least, longest)
 
 
-def _dropout_bytes(layer: Any, size: int) -> int:
-    """LoRA's dropout keeps a copy of each adapted input, and a mask."""
-    return sum(
-        module.in_features * 2 * size
-        for module in layer.modules()
-        if any(isinstance(dropout, nn.Dropout) for dropout in getattr(module, "lora_dropout", {}).values())
-    )
+def _adapter_bytes(module: nn.Module, size: int, mask_size: int, sharded: bool) -> int:
+    """What LoRA keeps for a token beyond the inputs: dropout's masks, and more where peft's own forward pass runs."""
+    total = 0
+    adapted: list[Any] = [layer for layer in module.modules() if hasattr(layer, "lora_dropout")]
+    for layer in adapted:
+        if any(isinstance(dropout, nn.Dropout) for dropout in layer.lora_dropout.values()):
+            total += layer.in_features * (mask_size + size * (sharded or not is_plain_lora(layer)))
+        if layer.lora_variant:
+            total += 2 * size * layer.out_features
+    return total

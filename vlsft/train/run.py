@@ -49,7 +49,9 @@ def train(options: SftOptions, data: TrainingData) -> int:
             checkpoints.check_resume(folder.resume_from)
 
         with devices.out_of_memory_named("each GPU's share: use more ranks, --deepspeed zero3 or --tuner_type lora"):
-            wrap = functools.partial(PackedModel, spec=spec, device=ranks.device, attn_impl=options.attn_impl)
+            wrap = functools.partial(
+                PackedModel, spec=spec, device=ranks.device, attn_impl=options.attn_impl, training=True
+            )
             engine = start_engine(spec, options, ranks, wrap)
         progress = checkpoints.restore(engine, folder.resume_from) if folder.resume_from else Progress()
         progress.max_steps = schedule.max_steps

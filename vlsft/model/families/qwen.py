@@ -13,6 +13,7 @@ from vlsft.encoding.row import Picture
 from vlsft.model.attention import Attend
 from vlsft.model.families.base import Family
 from vlsft.model.fused import Angles, rotate
+from vlsft.model.lora import project
 
 
 class QwenFamily(Family):
@@ -52,10 +53,10 @@ class QwenFamily(Family):
         return Angles.of(*rotary(hidden, positions.to(hidden.device, non_blocking=True)))
 
     def block(self, block: Any, hidden: Tensor, angles: Angles, attend: Attend) -> Tensor:
-        heads = block.attn.qkv(block.norm1(hidden)).unflatten(-1, (3 * self.config.num_heads, -1))
+        heads = project(block.attn.qkv, block.norm1(hidden)).unflatten(-1, (3 * self.config.num_heads, -1))
         turned, value = heads.split(2 * self.config.num_heads, dim=1)
         query, key = rotate(turned, angles).chunk(2, dim=1)
-        hidden = hidden + block.attn.proj(attend(query, key, value).flatten(1))
+        hidden = hidden + project(block.attn.proj, attend(query, key, value).flatten(1))
         return hidden + self.feed_forward(block.mlp, block.norm2(hidden))
 
     def feed_forward(self, mlp: Any, hidden: Tensor) -> Tensor:
