@@ -1,7 +1,6 @@
 """What differs between a GPU and a CPU outside the model: copies, memory and peak speed."""
 
 import ctypes
-import mmap
 import os
 import platform
 import resource
@@ -39,9 +38,9 @@ _PEAK_FLOPS = {
 }
 
 
-def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
+def on_device(array: NDArray[Any] | Tensor, device: torch.device) -> Tensor:
     """A copy that does not make the host wait for the work already queued."""
-    tensor = torch.from_numpy(array)
+    tensor = torch.as_tensor(array)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
@@ -80,18 +79,11 @@ def memory_details(device: torch.device) -> dict[str, float]:
 
 def keep_freed_memory(device: torch.device) -> None:
     """glibc gives each large tensor back to the kernel, and the next one then faults in every page again."""
-    if device.type != "cpu" or platform.libc_ver()[0] != "glibc":
-        return
-    trim_threshold, mmap_max = -1, -4  # mallopt's M_TRIM_THRESHOLD and M_MMAP_MAX
-    libc = ctypes.CDLL(None)
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, -1)
-    # The heap keeps this range, untouched, and the tensors that come to lie in it get huge pages.
-    size = capacity_bytes(device) // 2
-    libc.valloc.restype = ctypes.c_void_p
-    heap = ctypes.c_void_p(libc.valloc(ctypes.c_size_t(size)))
-    libc.madvise(heap, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
-    libc.free(heap)
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # mallopt's M_TRIM_THRESHOLD and M_MMAP_MAX
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)
 
 
 @contextmanager

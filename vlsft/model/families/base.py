@@ -10,6 +10,7 @@ from torch import Tensor
 from vlsft.encoding.row import Picture
 from vlsft.encoding.spec import ModelSpec
 from vlsft.model.attention import Kernel
+from vlsft.model.devices import on_device
 
 
 class TowerWork(NamedTuple):
@@ -55,4 +56,4 @@ class Family(ABC):
 
     def _statistics(self, device: torch.device) -> Tensor:
         values = torch.tensor([self.image_config["image_mean"], self.image_config["image_std"]])
-        return (values / self.image_config.get("rescale_factor", 1 / 255)).to(device, non_blocking=True)
+        return on_device(values / self.image_config.get("rescale_factor", 1 / 255), device)

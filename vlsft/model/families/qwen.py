@@ -11,6 +11,7 @@ from transformers.vision_utils import get_vision_position_ids
 from vlsft.batching.pixels import resample
 from vlsft.encoding.row import Picture
 from vlsft.model.attention import Attend
+from vlsft.model.devices import on_device
 from vlsft.model.families.base import Family
 from vlsft.model.fused import Angles, rotate
 from vlsft.model.lora import project
@@ -50,7 +51,7 @@ class QwenFamily(Family):
     def patch_angles(self, grids: Tensor, hidden: Tensor) -> Angles:
         positions = get_vision_position_ids(grids, self.config.spatial_merge_size)
         rotary = getattr(self.visual, "rotary_emb", None) or self.visual.rotary_pos_emb  # its name in transformers 5.17
-        return Angles.of(*rotary(hidden, positions.to(hidden.device, non_blocking=True)))
+        return Angles.of(*rotary(hidden, on_device(positions, hidden.device)))
 
     def block(self, block: Any, hidden: Tensor, angles: Angles, attend: Attend) -> Tensor:
         heads = project(block.attn.qkv, block.norm1(hidden)).unflatten(-1, (3 * self.config.num_heads, -1))

@@ -10,6 +10,7 @@ from transformers.vision_utils import get_vision_window_index
 from vlsft.encoding.row import Picture
 from vlsft.model import recompute
 from vlsft.model.attention import Kernel
+from vlsft.model.devices import on_device
 from vlsft.model.families.base import TowerWork
 from vlsft.model.families.qwen import QwenFamily
 from vlsft.model.fused import gated_mlp
@@ -23,7 +24,7 @@ class Qwen25VL(QwenFamily):
         patches_a_token = self.config.spatial_merge_size**2
         token_order, windows = self._windows(grids)
         order = (token_order[:, None] * patches_a_token + torch.arange(patches_a_token)).flatten()
-        order = order.to(device, non_blocking=True)
+        order = on_device(order, device)
         hidden = self.embed_patches(pixels).index_select(0, order)
         angles = self.patch_angles(grids, hidden).at(order)
         wholes = grids.prod(dim=1).tolist()
@@ -31,7 +32,7 @@ class Qwen25VL(QwenFamily):
         for index, block in enumerate(self.visual.blocks):
             attend = in_picture if index in self.config.fullatt_block_indexes else in_window
             hidden = recompute.run(recomputed, self.block, block, hidden, angles, attend)
-        return self.visual.merger(hidden).index_select(0, token_order.argsort().to(device, non_blocking=True))[:, None]
+        return self.visual.merger(hidden).index_select(0, on_device(token_order.argsort(), device))[:, None]
 
     def _windows(self, grids: Tensor) -> tuple[Tensor, list[int]]:
         """The tokens window by window, and each window's patches. Windows of one size are neighbours, to be batched."""

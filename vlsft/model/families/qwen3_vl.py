@@ -9,6 +9,7 @@ from transformers.vision_utils import get_vision_interpolation_indices_and_weigh
 from vlsft.encoding.row import Picture
 from vlsft.model import recompute
 from vlsft.model.attention import Kernel
+from vlsft.model.devices import on_device
 from vlsft.model.families.base import TowerWork
 from vlsft.model.families.qwen import QwenFamily
 
@@ -40,7 +41,7 @@ class Qwen3VL(QwenFamily):
             align_corners=visual.interpolation_align_corners,
             spatial_merge_size=self.config.spatial_merge_size,
         )
-        indices, weights = (tensor.to(device, non_blocking=True) for tensor in taps)
+        indices, weights = (on_device(tensor, device) for tensor in taps)
         return (visual.pos_embed(indices) * weights[:, :, None]).sum(dim=1)
 
     def tower_work(self, picture: Picture) -> TowerWork:
