@@ -65,16 +65,25 @@ def test_every_row_is_planned_once_within_the_limit(seed):
     assert sorted(index for tree in trees for index in tree.order) == list(range(len(rows)))
     for tree in trees:
         assert load_of(tree) <= limit or len(tree.rows) == 1
+        assert tree.rows or ranks > 1
         assert tree.computed_tokens == grow_tree(tree.rows).computed_tokens
 
 
-@pytest.mark.parametrize(("ranks", "samples"), [(2, 16), (4, 64), (8, 128)])
+def mixed_rows(chance, samples, prompts):
+    sizes, starts = [230, 1272, 2691, 3354, 5661], [[1] * 800, [3] * 400, [4] * 1200][:prompts]
+    return [
+        row_of(starts[at % prompts], picture(at, chance.choice(sizes)), [2] * chance.randint(20, 90))
+        for at in range(samples)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "samples", "prompts"), [(2, 16, 1), (4, 64, 1), (8, 128, 1), (4, 64, 3), (8, 128, 3)]
+)
 @pytest.mark.parametrize("seed", range(5))
-def test_ranks_get_equal_work_on_mixed_image_sizes(ranks, samples, seed):
-    chance, costs = random.Random(seed), Costs()
-    sizes = [230, 1272, 2691, 3354, 5661]
-    rows = [row_of([1] * 800, picture(at, chance.choice(sizes)), [2] * chance.randint(20, 90)) for at in range(samples)]
-    rounds = plan_rounds(rows, ranks, 16384, costs)
+def test_ranks_get_equal_work_on_mixed_image_sizes(ranks, samples, prompts, seed):
+    costs = Costs()
+    rounds = plan_rounds(mixed_rows(random.Random(seed), samples, prompts), ranks, 16384, costs)
     work = [
         sum(
             sum(map(costs.of_tokens, tree.shared, map(len, tree.rows))) + sum(map(costs.of_picture, tree.pictures))
@@ -83,6 +92,13 @@ def test_ranks_get_equal_work_on_mixed_image_sizes(ranks, samples, seed):
         for trees in zip(*(round.trees for round in rounds), strict=True)
     ]
     assert max(work) / min(work) < 1.03
+
+
+@pytest.mark.parametrize("ranks", [1, 4])
+def test_rows_with_one_prompt_are_packed_together(ranks):
+    rounds = plan_rounds(mixed_rows(random.Random(0), 128, 3), ranks, 16384, Costs())
+    prompts = [len({row.ids[0] for row in tree.rows}) for round in rounds for tree in round.trees]
+    assert np.mean(prompts) < 1.5  # packs that are filled at random have 2.6
 
 
 def test_instructions_on_one_screenshot_stay_in_one_pack():

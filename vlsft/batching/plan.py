@@ -1,9 +1,10 @@
 """Cutting the rows of one step into packs: bounded in size, and equal in cost over the ranks."""
 
 import heapq
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +14,10 @@ from vlsft.encoding.row import Picture, Row
 
 # A shared token is not computed again, but its keys and values are gathered for each row that reads them.
 GATHERED_KEYS_A_TOKEN = 16
-_MAX_SWAPS = 64
+_MOST_TRIALS, _TRIALS_A_PAIR = 256, 8  # of trades between ranks
+_CLOSE_ENOUGH = 0.005
+_RUNS_A_DEAL = 4
+_A_PACKS_OVERHEAD = 0.25  # summing and reducing its gradients, as a share of its arithmetic, at worst
 
 
 class Costs(Protocol):
@@ -55,17 +59,17 @@ def load_of(tree: Tree) -> int:
     return tree.computed_tokens + sum(tree.shared) // GATHERED_KEYS_A_TOKEN
 
 
+def _cost_of(tree: Tree, costs: Costs) -> float:
+    return sum(map(costs.of_tokens, tree.shared, map(len, tree.rows))) + sum(map(costs.of_picture, tree.pictures))
+
+
 def plan_rounds(rows: Sequence[Row], ranks: int, max_pack_tokens: int, costs: Costs) -> list[Round]:
     """Every row once. A row that is longer than `max_pack_tokens` gets a pack to itself."""
     tree = grow_tree(rows)
-    shares = _balance(_clusters(tree, ranks, max_pack_tokens, costs), ranks)
-    packs = [_fewest_packs(tree, share, max_pack_tokens) for share in shares]
-    count = max(map(len, packs))
-    for rank, share in enumerate(shares):
-        if len(packs[rank]) < count:
-            packs[rank] = _fitting_packs(tree, share, count, max_pack_tokens) or packs[rank]
-            packs[rank] += [tree.subtree([])] * (count - len(packs[rank]))
-    by_size = [sorted(trees, key=load_of, reverse=True) for trees in packs]
+    clusters, packer = _clusters(tree, ranks, max_pack_tokens, costs), _Packer(tree, max_pack_tokens, costs)
+    plans = [_balanced(hands, packer) for hands in _splits(clusters, ranks)]
+    shares = min(plans, key=lambda shares: max(share.cost for share in shares))
+    by_size = [sorted(share.packs, key=load_of, reverse=True) for share in shares]
     return [Round(list(trees)) for trees in zip(*by_size, strict=True)]
 
 
@@ -108,51 +112,107 @@ def _deal(clusters: Sequence[_Cluster], count: int) -> list[list[_Cluster]]:
     return hands
 
 
-def _balance(clusters: Sequence[_Cluster], ranks: int) -> list[list[_Cluster]]:
-    """Deal, then trade single clusters away from the busiest rank while that helps."""
-    hands = _deal(clusters, ranks)
-    for _ in range(_MAX_SWAPS):
-        hands.sort(key=_total)
-        if not any(_trade(hands[-1], other) for other in hands[:-1]):
-            break
+def _cut(clusters: Sequence[_Cluster], count: int) -> list[list[_Cluster]]:
+    """Runs of neighbours in the tree. They are less even than dealt hands, but hold fewer different prompts."""
+    hands: list[list[_Cluster]] = [[] for _ in range(count)]
+    total, before = sum(cluster.cost for cluster in clusters) or 1.0, 0.0
+    for cluster in sorted(clusters, key=lambda cluster: cluster.members.start):
+        hands[min(int((before + cluster.cost / 2) / total * count), count - 1)].append(cluster)
+        before += cluster.cost
     return hands
 
 
-def _total(hand: Sequence[_Cluster]) -> float:
-    return sum(cluster.cost for cluster in hand)
+def _cut_then_deal(clusters: Sequence[_Cluster], count: int) -> list[list[_Cluster]]:
+    """Between the two: each few neighbouring runs are dealt anew."""
+    runs = _cut(clusters, count)
+    groups = (runs[start : start + _RUNS_A_DEAL] for start in range(0, count, _RUNS_A_DEAL))
+    return [hand for group in groups for hand in _deal([*itertools.chain(*group)], len(group))]
 
 
-def _trade(busy: list[_Cluster], idle: list[_Cluster]) -> bool:
-    gap = _total(busy) - _total(idle)
-    if gap <= _total(busy) / 1000:
-        return False
-    # The last column gives a cluster away for nothing.
-    moved = np.subtract.outer([cluster.cost for cluster in busy], [*(cluster.cost for cluster in idle), 0.0])
-    gaps = np.abs(gap - 2 * moved)
-    give, take = np.unravel_index(gaps.argmin(), gaps.shape)
-    if gaps[give, take] >= 0.99 * gap:
-        return False
-    if take < len(idle):
-        busy.append(idle.pop(take))
-    idle.append(busy.pop(give))
-    return True
+def _splits(clusters: Sequence[_Cluster], count: int) -> Iterator[list[list[_Cluster]]]:
+    yield _deal(clusters, count)
+    if count > 1:
+        yield _cut(clusters, count)
+    if count > _RUNS_A_DEAL:
+        yield _cut_then_deal(clusters, count)
 
 
-def _fewest_packs(tree: Tree, share: Sequence[_Cluster], max_pack_tokens: int) -> list[Tree]:
-    count = min(len(share), math.ceil(load_of(_joined(tree, share)) / max_pack_tokens))
-    while (packs := _fitting_packs(tree, share, count, max_pack_tokens)) is None:
-        count = min(len(share), count + 1 + count // 16)
-    return packs
+@dataclass(frozen=True)
+class _Share:
+    """One rank's."""
+
+    clusters: list[_Cluster]
+    packs: list[Tree]
+    cost: float  # of the packs, each of which computes its prompts anew
 
 
-def _fitting_packs(tree: Tree, share: Sequence[_Cluster], count: int, max_pack_tokens: int) -> list[Tree] | None:
-    packs = []
-    for hand in _deal(share, count):
-        packs.append(_joined(tree, hand))
-        if len(hand) > 1 and load_of(packs[-1]) > max_pack_tokens:
-            return None
-    return packs
+@dataclass(frozen=True)
+class _Packer:
+    tree: Tree
+    max_pack_tokens: int
+    costs: Costs
+
+    def in_few(self, clusters: list[_Cluster]) -> _Share:
+        """The fewest packs, or one more where that keeps prompts together."""
+        count = min(len(clusters), math.ceil(load_of(self._joined(clusters)) / self.max_pack_tokens))
+        while (share := self.in_exactly(clusters, count)) is None:
+            count = min(len(clusters), count + 1 + count // 16)
+        roomier = self.in_exactly(clusters, count + 1) if 1 < count < len(clusters) else None
+        return roomier if roomier and share.cost - roomier.cost > _A_PACKS_OVERHEAD * share.cost / count else share
+
+    def in_exactly(self, clusters: list[_Cluster], count: int) -> _Share | None:
+        """The better of the splits that fit. From ZeRO-2 on, ranks wait for each other's packs, so evenness counts."""
+        best, least = None, math.inf
+        for hands in _splits(clusters, count):
+            packs = list(map(self._joined, hands))
+            loads = [load_of(pack) for hand, pack in zip(hands, packs, strict=True) if len(hand) > 1]
+            if max(loads, default=0) > self.max_pack_tokens or sum(map(bool, hands)) < min(count, len(clusters)):
+                continue
+            costs = [_cost_of(pack, self.costs) for pack in packs]
+            if (score := sum(costs) + count * max(costs, default=0)) < least:
+                best, least = _Share(clusters, packs, sum(costs)), score
+        return best
+
+    def filled_up(self, share: _Share, count: int) -> _Share:
+        if len(share.packs) == count:
+            return share
+        empty = [self._joined([])] * (count - len(share.packs))
+        return self.in_exactly(share.clusters, count) or replace(share, packs=share.packs + empty)
+
+    def _joined(self, clusters: Sequence[_Cluster]) -> Tree:
+        return self.tree.subtree(sorted(place for cluster in clusters for place in cluster.members))
 
 
-def _joined(tree: Tree, clusters: Sequence[_Cluster]) -> Tree:
-    return tree.subtree(sorted(place for cluster in clusters for place in cluster.members))
+def _balanced(hands: list[list[_Cluster]], packer: _Packer) -> list[_Share]:
+    """Equally many packs for all. Single clusters are traded away from the busiest rank while that helps."""
+    shares = list(map(packer.in_few, hands))
+    count = max(len(share.packs) for share in shares)
+    shares = sorted((packer.filled_up(share, count) for share in shares), key=lambda share: share.cost)
+    trades = _trades(shares)
+    for _ in range(_MOST_TRIALS):
+        if (trade := next(trades, None)) is None:
+            break
+        other, *traded = trade
+        lighter, heavier = (packer.in_exactly(clusters, count) for clusters in traded)
+        if lighter and heavier and max(lighter.cost, heavier.cost) < shares[-1].cost:
+            shares[-1], shares[other] = lighter, heavier
+            shares.sort(key=lambda share: share.cost)
+            trades = _trades(shares)
+    return shares
+
+
+def _trades(shares: Sequence[_Share]) -> Iterator[tuple[int, list[_Cluster], list[_Cluster]]]:
+    """Another rank, and what the last and that one would then hold. The most promising come first."""
+    busy = shares[-1].clusters
+    for other, share in enumerate(shares):
+        gap, idle = shares[-1].cost - share.cost, share.clusters
+        if gap <= _CLOSE_ENOUGH * shares[-1].cost:
+            return
+        # The last column gives a cluster away for nothing.
+        moved = np.subtract.outer([cluster.cost for cluster in busy], [*(cluster.cost for cluster in idle), 0.0])
+        gaps = np.abs(gap - 2 * moved)
+        for place in gaps.argsort(axis=None, kind="stable")[:_TRIALS_A_PAIR]:
+            give, take = divmod(int(place), len(idle) + 1)
+            if gaps[give, take] < gap:
+                kept, others = busy[:give] + busy[give + 1 :], idle[:take] + idle[take + 1 :]
+                yield other, kept + idle[take : take + 1], [*others, busy[give]]
