@@ -16,7 +16,7 @@ from vlsft.model.devices import PACK_TOKENS
 from vlsft.model.families import family_of
 from vlsft.model.tuning import apply_tuning
 from vlsft.model.weights import empty_model
-from vlsft.model.work import Work
+from vlsft.model.work import Work, costs_of
 from vlsft.options.parse import parse_options
 from vlsft.options.sft import SftOptions
 
@@ -32,8 +32,8 @@ def plain_flops(model, work, row):
     return tower + 3 * forward + head * int(row.labelled.sum()), tower + 4 * forward + head * len(row)
 
 
-print("| workload | tokens a row | vlsft | plain at its best | plain, recomputed, all logits | busiest / idlest rank |")
-print("|---" * 6 + "|")
+print("| workload | tokens a row | vlsft | plain at its best | plain, recomputed, all logits |")
+print("|---" * 5 + "|")
 with tempfile.TemporaryDirectory() as folder:
     for name, path in write_workloads(folder, samples=SAMPLES, scale=7).items():
         flags = f"--tuner_type full --coordinates as_written --split_dataset_ratio 0 --group_size {GROUP_SIZES[name]}"
@@ -41,14 +41,9 @@ with tempfile.TemporaryDirectory() as folder:
         data = prepare_training(options)
         spec, rows = data.encoder.spec, [data.encoder.encode(sample) for sample in data.train]
         model = apply_tuning(empty_model(AutoConfig.from_pretrained(spec.folder)), options)
-        work = Work(family_of(spec.model_type)(model, spec))
-        rounds = plan_rounds(rows, RANKS, PACK_TOKENS["cuda"].most, work)
-        by_rank = [
-            sum(work.of_pack(build_pack(tree), tree.pictures) for tree in trees)
-            for trees in zip(*(round.trees for round in rounds), strict=True)
-        ]
-        ours = sum(by_rank)
+        family = family_of(spec.model_type)(model, spec)
+        work, rounds = Work(family), plan_rounds(rows, RANKS, PACK_TOKENS["cuda"].most, costs_of(family))
+        ours = sum(work.of_pack(build_pack(tree), tree.pictures) for round in rounds for tree in round.trees)
         plain = [sum(column) for column in zip(*(plain_flops(model, work, row) for row in rows), strict=True)]
         cells = " | ".join(f"{total / SAMPLES / 1e12:.0f} ({total / ours:.2f}x)" for total in plain)
-        balance = max(by_rank) / min(by_rank)
-        print(f"| `{name}` | {data.lengths.mean():,.0f} | {ours / SAMPLES / 1e12:.0f} | {cells} | {balance:.3f} |")
+        print(f"| `{name}` | {data.lengths.mean():,.0f} | {ours / SAMPLES / 1e12:.0f} | {cells} |")

@@ -37,7 +37,7 @@ with tempfile.TemporaryDirectory() as folder:
     data = prepare_training(options)
     spec, rows = data.encoder.spec, [data.encoder.encode(sample) for sample in data.train]
     packed = PackedModel(apply_tuning(load_base(spec, torch.bfloat16, cpu), options), spec, cpu)
-    rounds = plan_rounds(rows, RANKS, PACK_TOKENS["cpu"].most, packed.work)
+    rounds = plan_rounds(rows, RANKS, PACK_TOKENS["cpu"].most, packed.costs)
     packs = [build_pack(tree) for round in rounds for tree in round.trees]
     for pack in packs:
         pack.pixels = {picture: packed.sight.read_pixels(picture) for picture in pack.pictures}

@@ -41,7 +41,7 @@ def packed_twin(oracle, folder, frozen_tower=False):
 
 
 def packs_of(packed, rows, max_pack_tokens):
-    for round in plan_rounds(rows, 1, max_pack_tokens, packed.work):
+    for round in plan_rounds(rows, 1, max_pack_tokens, packed.costs):
         pack = build_pack(round.trees[0])
         pack.pixels = {picture: packed.sight.read_pixels(picture) for picture in pack.pictures}
         yield pack, round

@@ -66,7 +66,8 @@ def _cost_of(tree: Tree, costs: Costs) -> float:
 def plan_rounds(rows: Sequence[Row], ranks: int, max_pack_tokens: int, costs: Costs) -> list[Round]:
     """Every row once. A row that is longer than `max_pack_tokens` gets a pack to itself."""
     tree = grow_tree(rows)
-    clusters, packer = _clusters(tree, ranks, max_pack_tokens, costs), _Packer(tree, max_pack_tokens, costs)
+    clusters = _clusters(tree, ranks, max_pack_tokens, costs)
+    packer = _Packer(tree, max_pack_tokens, costs, wants_even=ranks > 1)
     plans = [_balanced(hands, packer) for hands in _splits(clusters, ranks)]
     shares = min(plans, key=lambda shares: max(share.cost for share in shares))
     by_size = [sorted(share.packs, key=load_of, reverse=True) for share in shares]
@@ -151,6 +152,7 @@ class _Packer:
     tree: Tree
     max_pack_tokens: int
     costs: Costs
+    wants_even: bool  # from ZeRO-2 on, ranks wait for each other after every pack
 
     def in_few(self, clusters: list[_Cluster]) -> _Share:
         """The fewest packs, or one more where that keeps prompts together."""
@@ -161,7 +163,7 @@ class _Packer:
         return roomier if roomier and share.cost - roomier.cost > _A_PACKS_OVERHEAD * share.cost / count else share
 
     def in_exactly(self, clusters: list[_Cluster], count: int) -> _Share | None:
-        """The better of the splits that fit. From ZeRO-2 on, ranks wait for each other's packs, so evenness counts."""
+        """The better of the splits that fit."""
         best, least = None, math.inf
         for hands in _splits(clusters, count):
             packs = list(map(self._joined, hands))
@@ -169,7 +171,7 @@ class _Packer:
             if max(loads, default=0) > self.max_pack_tokens or sum(map(bool, hands)) < min(count, len(clusters)):
                 continue
             costs = [_cost_of(pack, self.costs) for pack in packs]
-            if (score := sum(costs) + count * max(costs, default=0)) < least:
+            if (score := sum(costs) + self.wants_even * count * max(costs, default=0)) < least:
                 best, least = _Share(clusters, packs, sum(costs)), score
         return best
 

@@ -21,7 +21,7 @@ from vlsft.model.loss import score_labels
 from vlsft.model.modules import use_faster_modules
 from vlsft.model.recompute import Recompute
 from vlsft.model.sight import Sight
-from vlsft.model.work import Work
+from vlsft.model.work import Work, costs_of
 
 # Takes a layer's number and its new keys and values, and gives those that the pack's branches refer to.
 Remember = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -53,7 +53,7 @@ class PackedModel(nn.Module):
         self.device = device
         plain = model.get_base_model() if hasattr(model, "get_base_model") else model
         self.family = family_of(spec.model_type)(plain, spec)
-        self.work = Work(self.family)
+        self.work, self.costs = Work(self.family), costs_of(self.family)
         jobs = jobs_of(*heads_of(self.family, training, training and self.work.tower_trains))
         self.kernel, self.kernel_name = choose_kernel(jobs, device, plain.dtype, attn_impl, timed=training)
         self.sight = Sight(self.family, self.kernel)

@@ -53,7 +53,7 @@ class Runner:
 
     def plan(self, samples: Sequence[Sample], encoder: Encoder) -> list[Round]:
         rows = [encoder.encode(sample) for sample in samples]
-        return plan_rounds(rows, self._ranks.size, self.max_pack_tokens, self._packed.work)
+        return plan_rounds(rows, self._ranks.size, self.max_pack_tokens, self._packed.costs)
 
     def measure(self, samples: Sequence[Sample], encoder: Encoder) -> Tally:
         """Collective: all ranks pass the same samples, and get the same sums."""
@@ -75,7 +75,7 @@ class Runner:
     ) -> Iterator[Answer]:
         """This rank's own questions, answered in the order in which they finish."""
         batches = (
-            Batch(members, max_new_tokens, self.max_pack_tokens, self._packed.work)
+            Batch(members, max_new_tokens, self.max_pack_tokens, self._packed.costs)
             for members in self._batches(questions, max_new_tokens, max_batch_size or DEFAULT_BATCH_SIZE)
         )
         with self.load((pack, batch) for batch in batches for pack in batch.packs) as loader:

@@ -11,6 +11,10 @@ from vlsft.encoding.row import Picture
 from vlsft.model.families.base import Family
 from vlsft.model.weights import full_shape
 
+# Attention's arithmetic takes this many times as long as a linear layer's: 250 against 700 GFLOP/s on a CPU, and
+# flash-attn 2's published 290 against about 700 TFLOP/s on an H100.
+_ATTENTION_SLOWNESS = 2.5
+
 
 def trains(*modules: nn.Module) -> bool:
     return any(parameter.requires_grad for module in modules for parameter in module.parameters())
@@ -28,9 +32,9 @@ def _flops_a_row(modules: Iterable[Any], passes_gradient: bool) -> int:
 
 
 class Work:
-    """FLOPs of a forward and backward pass. They also serve as the costs by which a step is shared among ranks."""
+    """FLOPs of a forward and backward pass."""
 
-    def __init__(self, family: Family):
+    def __init__(self, family: Family, attention_weight: float = 1):
         self._family = family
         model = family.model
         decoder, text = model.get_submodule(family.decoder), model.config.text_config
@@ -44,12 +48,12 @@ class Work:
         last_rest = _flops_a_row(last.modules(), deep) - last_keys
         self._a_token = _flops_a_row(decoder.layers.modules(), deep) - last_rest
         self._a_label = last_rest + _flops_a_row(model.lm_head.modules(), deep)
-        self._a_pair = 4 * text.num_attention_heads * last.self_attn.head_dim * (3 if deep else 1)
+        self._a_pair = attention_weight * 4 * text.num_attention_heads * last.self_attn.head_dim * (3 if deep else 1)
         self._layers = len(decoder.layers)
         entry = next(index for index, module in enumerate(tower) if _flops_a_row([module], False))
         # Pixels need no gradient.
         self._a_patch = _flops_a_row([tower.pop(entry)], False) + _flops_a_row(tower, self.tower_trains)
-        self._a_patch_pair = 4 * family.config.hidden_size * (3 if self.tower_trains else 1)
+        self._a_patch_pair = attention_weight * 4 * family.config.hidden_size * (3 if self.tower_trains else 1)
         self._an_image_token = _flops_a_row(aligner, self.tower_trains or trains(*aligner))
 
     def of_tokens(self, shared: int, length: int) -> float:
@@ -70,3 +74,8 @@ class Work:
             + len(pack.targets) * self._a_label
             + last_layer_pairs * self._a_pair
         )
+
+
+def costs_of(family: Family) -> Work:
+    """In proportion to time, for sharing a step among ranks."""
+    return Work(family, _ATTENTION_SLOWNESS)

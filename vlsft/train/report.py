@@ -14,7 +14,7 @@ from vlsft.model.families import family_of
 from vlsft.model.families.base import Family
 from vlsft.model.tuning import apply_tuning, part_of
 from vlsft.model.weights import empty_model, full_shape
-from vlsft.model.work import Work
+from vlsft.model.work import costs_of
 from vlsft.options.sft import SftOptions
 from vlsft.train.engine import training_dtype
 from vlsft.train.memory import MemoryPlan
@@ -76,8 +76,8 @@ class RunPlan:
 
     def _computed_share(self, steps: list[list[Row]]) -> tuple[float, int]:
         """The share of tokens that are computed, and the largest pack."""
-        work = Work(self._family)
-        rounds = [one for rows in steps for one in plan_rounds(rows, self._ranks, self.memory.max_pack_tokens, work)]
+        costs = costs_of(self._family)
+        rounds = [one for rows in steps for one in plan_rounds(rows, self._ranks, self.memory.max_pack_tokens, costs)]
         computed = sum(tree.computed_tokens for round in rounds for tree in round.trees)
         return computed / sum(len(row) for rows in steps for row in rows), max(round.load for round in rounds)
 
