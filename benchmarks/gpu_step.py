@@ -101,6 +101,7 @@ def main():
         results = {
             name: time_vlsft(folder, files[name], Path(scratch) / name, args.samples, ranks) for name in args.workloads
         }
+        print(json.dumps(results), flush=True)  # in case the plain model fails
         kernel = "flash_attention_2" if device == "cuda" and find_spec("flash_attn") else "sdpa"
         model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.bfloat16, attn_implementation=kernel)
         model.to(device).train()

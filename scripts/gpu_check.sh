@@ -17,7 +17,7 @@ if (( ${NPROC_PER_NODE:-1} > 1 )); then
 fi
 status=0
 # The tests start their own ranks. A failure still leaves the timings worth having.
-env -u NPROC_PER_NODE python -m pytest -q tests/model/test_parity.py tests/model/test_kernels.py \
+env -u NPROC_PER_NODE python -m pytest -q tests/model/test_{parity,kernels,lora}.py \
   tests/train/test_training.py -k "$chosen" || status=$?
 python benchmarks/attention.py || status=$?
 python benchmarks/gpu_step.py "$@"

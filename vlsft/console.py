@@ -9,9 +9,9 @@ def is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def say(message: str) -> None:
+def say(message: str, every_rank: bool = False) -> None:
     """Print once however many ranks run, without tearing a progress bar."""
-    if is_first_rank():
+    if every_rank or is_first_rank():
         from tqdm import tqdm
 
         tqdm.write(message, file=sys.stderr)

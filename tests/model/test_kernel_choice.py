@@ -57,7 +57,7 @@ def choose(monkeypatch, kernels, **settings):
 )
 def test_a_kernel_gets_no_job_that_it_does_wrongly(monkeypatch, capsys, faulty, cause, description):
     assert choose(monkeypatch, {"faulty": faulty, "right": BlockwiseAttention})[1] == description
-    assert f"Attention will not use faulty: {cause}" in capsys.readouterr().err
+    assert f"Attention on cpu will not use faulty: {cause}" in capsys.readouterr().err
 
 
 def test_matrix_products_serve_when_no_kernel_runs(monkeypatch):
@@ -119,4 +119,4 @@ def test_candidates_follow_the_device_the_type_and_the_packages_that_import(tmp_
 
 def test_asking_for_a_flash_attn_that_cannot_run_says_why(monkeypatch):
     assert "flash-attn needs a recent GPU" in choose_kernel(JOBS, CPU, torch.bfloat16, "flash_attn")[1]
-    assert "flash-attn is not installed" in choose(monkeypatch, {VARLEN: BlockwiseAttention}, attn_impl="flash_attn")[1]
+    assert "flash-attn does not import" in choose(monkeypatch, {VARLEN: BlockwiseAttention}, attn_impl="flash_attn")[1]

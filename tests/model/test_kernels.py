@@ -120,7 +120,8 @@ def test_a_fused_step_compiles_whole_and_once_for_all_lengths(step, shapes):
     assert all(type(size) is int for tensor in tensors for size in tensor.shape[1:])
 
 
-def test_the_mlp_can_give_up_its_product():
+@pytest.mark.parametrize("aliased", [False, True])
+def test_the_mlp_can_give_up_its_product(aliased):
     mlp = SimpleNamespace(
         gate_proj=torch.nn.Linear(64, 512), up_proj=torch.nn.Linear(64, 512), down_proj=torch.nn.Linear(512, 64)
     )
@@ -128,6 +129,8 @@ def test_the_mlp_can_give_up_its_product():
     mlp.down_proj.register_forward_pre_hook(
         lambda _, args: products.append(torch.multiprocessing.reductions.StorageWeakRef(args[0].untyped_storage()))
     )
+    if aliased:  # as under ZeRO-3
+        mlp.down_proj.register_forward_pre_hook(lambda _, args: args[0].view_as(args[0]))
     outputs = [fused.gated_mlp(mlp, torch.randn(9, 64), keep) for keep in (True, False)]
     assert [product.expired() for product in products] == [False, True]
     assert all(output.requires_grad for output in outputs)

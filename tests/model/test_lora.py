@@ -5,8 +5,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 from torch import nn
 
-from tests.support.oracle import DEVICES
-from vlsft.model import lora
+from tests.support.oracle import DEVICES, relative_error
+from vlsft.model import lora, recompute
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
@@ -53,3 +53,24 @@ def test_dropout_drops_its_share_and_only_in_training(device):
     assert kept.float().mean().item() == pytest.approx(share, abs=2e-3)
     hidden = torch.randn(33, 40, device=device)
     torch.testing.assert_close(lora.project(layer, hidden), layer(hidden))
+
+
+@pytest.mark.parametrize("adapter_dtype", [torch.bfloat16, torch.float32])
+def test_bf16_weights_are_within_rounding_of_peft(device, adapter_dtype):
+    layer = adapted(device).to(adapter_dtype)
+    layer.base_layer.bfloat16()
+    hidden = torch.randn(33, 40, device=device).bfloat16().requires_grad_()
+    ours, our_grads = results(lambda hidden: lora.project(layer, hidden), layer, hidden)
+    theirs, their_grads = results(layer, layer, hidden)
+    assert max(map(relative_error, [ours, *our_grads], [theirs, *their_grads])) < 1e-2
+
+
+def test_a_recomputed_layer_drops_the_same_elements_again(device):
+    layer = adapted(device, lora_dropout=0.25).train()
+    hidden = torch.randn(33, 40, device=device, requires_grad=True)
+
+    def outcome(recomputed):
+        torch.manual_seed(1)
+        return results(lambda hidden: recompute.run(recomputed, lora.project, layer, hidden), layer, hidden)
+
+    torch.testing.assert_close(outcome(True), outcome(False))

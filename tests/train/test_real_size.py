@@ -1,6 +1,6 @@
 """A full pack at the 3B's and 7B's real sizes on the meta device, whose tensors have shapes and no values.
 
-Reading a value raises there, so a pass that ends never makes a GPU's host wait for the device.
+Reading a value raises there, so a pass that ends reads none, which would make a GPU's host wait.
 """
 
 import functools

@@ -137,6 +137,30 @@ def test_the_best_checkpoint_is_the_best_of_those_saved(tiny_model, rows, tmp_pa
     assert (tmp_path / "checkpoint-4").is_dir()
 
 
+def weights_whole_at_the_head(words):
+    """For each pass, the first layer's weights that are not sharded when the head begins."""
+    forward, found = PackedModel.forward, []
+
+    def watched(self, pack, how):
+        model = self.family.model
+        first = dict(model.get_submodule(self.family.decoder).layers[0].named_parameters())
+        with model.lm_head.register_forward_pre_hook(lambda *_: found.append([n for n in first if first[n].numel()])):
+            return forward(self, pack, how)
+
+    PackedModel.forward = watched
+    assert main(words) == 0
+    return found
+
+
+@pytest.mark.parametrize("tuner", ["full", "lora"])
+def test_zero3_lets_go_of_a_layers_weights_after_it(tiny_model, rows, tmp_path, tuner):
+    config = tmp_path / "zero3.json"
+    no_lookahead = {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": 0}  # it would cover a model so small
+    config.write_text(json.dumps({"zero_optimization": {"stage": 3, **no_lookahead}}))
+    flags = ["--tuner_type", tuner, "--deepspeed", config, "--max_steps", 3, "--save_strategy", "no"]
+    assert run_ranks(weights_whole_at_the_head, 1, command(tiny_model, rows, tmp_path / "run", *flags)) == [[[]] * 3]
+
+
 def run_with_poison(words, calls):
     """The second rank's loss is NaN at these passes, and there is one pass a step."""
     forward, seen = PackedModel.forward, []

@@ -69,7 +69,8 @@ def plan_rounds(rows: Sequence[Row], ranks: int, max_pack_tokens: int, costs: Co
     clusters = _clusters(tree, ranks, max_pack_tokens, costs)
     packer = _Packer(tree, max_pack_tokens, costs, wants_even=ranks > 1)
     plans = [_balanced(hands, packer) for hands in _splits(clusters, ranks)]
-    shares = min(plans, key=lambda shares: max(share.cost for share in shares))
+    overhead = _A_PACKS_OVERHEAD * plans[0][-1].cost / max(1, len(plans[0][-1].packs))
+    shares = min(plans, key=lambda shares: shares[-1].cost + overhead * len(shares[-1].packs))
     by_size = [sorted(share.packs, key=load_of, reverse=True) for share in shares]
     return [Round(list(trees)) for trees in zip(*by_size, strict=True)]
 
@@ -186,7 +187,7 @@ class _Packer:
 
 
 def _balanced(hands: list[list[_Cluster]], packer: _Packer) -> list[_Share]:
-    """Equally many packs for all. Single clusters are traded away from the busiest rank while that helps."""
+    """Equally many packs for all, the busiest rank last. Single clusters are traded away from it while that helps."""
     shares = list(map(packer.in_few, hands))
     count = max(len(share.packs) for share in shares)
     shares = sorted((packer.filled_up(share, count) for share in shares), key=lambda share: share.cost)

@@ -4,7 +4,6 @@ import functools
 import os
 import shutil
 import sysconfig
-import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from vlsft.model.lora import project
 
@@ -84,10 +84,13 @@ def gated_mlp(mlp: Any, hidden: Tensor, keep_product: bool = True) -> Tensor:
 
 
 def _remade_in_backward(tensor: Tensor, remake: Callable[[], Tensor]) -> AbstractContextManager[None]:
-    same = weakref.ref(tensor)
+    def identity(of: Tensor) -> tuple[StorageWeakRef, torch.Size]:
+        return StorageWeakRef(of.untyped_storage()), of.shape  # ZeRO-3 hands a module an alias of its input
+
+    wanted = identity(tensor)
 
     def pack(saved: Tensor) -> Any:
-        return remake if saved is same() else saved
+        return remake if identity(saved) == wanted else saved
 
     return torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: remake() if packed is remake else packed)
 

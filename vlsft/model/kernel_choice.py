@@ -84,7 +84,7 @@ def choose_kernel(
     names = {name for name, _ in chosen.values()}
     description = names.pop() if len(names) == 1 else "; ".join(f"{title}: {chosen[title][0]}" for title in chosen)
     if attn_impl == "flash_attn" and not has_flash_attn:
-        why = "is not installed" if kernels else "needs a recent GPU and 16-bit weights"
+        why = "does not import" if kernels else "needs a recent GPU and 16-bit weights"
         description += f" (flash-attn {why}; the result is the same)"
     return kernel, description
 
@@ -100,7 +100,7 @@ def _choose(
 
     def passes(name: str, kernel: Kernel) -> bool:
         if fault := trial.fault(kernel):
-            say(f"Attention will not use {name}: {fault}")
+            say(f"Attention on {device} will not use {name}: {fault}", every_rank=True)
         return not fault
 
     for name, kernel in kernels.items():

@@ -12,7 +12,8 @@ _DRAWS = 2**16
 
 def project(layer: Any, hidden: Tensor) -> Tensor:
     """`layer(hidden)`, for [tokens, width]."""
-    if not is_plain_lora(layer) or hasattr(layer.weight, "ds_id"):  # ZeRO-3 fetches weights when their module is called
+    # ZeRO-3 marks its modules. A weight that is read outside its module's call would stay whole for the entire pass.
+    if hasattr(layer, "ds_id") or not is_plain_lora(layer):
         return layer(hidden)
     (name,) = layer.active_adapters
     dropout = layer.lora_dropout[name]

@@ -22,7 +22,7 @@ class ModelOptions(Options):
         None, "The type that the model computes in. Default: the model's own."
     )
     attn_impl: Annotated[Literal["sdpa", "eager", "flash_attn"] | None, BeforeValidator(_one_flash)] = flag(
-        None, "flash-attn's attention kernels or PyTorch's; all are exact. Default: the fastest of both."
+        None, "flash-attn's attention kernels or PyTorch's; all are exact. By default both are tried."
     )
     use_cpu: bool = flag(False, "Run on the CPU even where there is a GPU.")
     max_pixels: Count | None = flag(

@@ -62,14 +62,16 @@ class MemoryPlan:
         self._tower_trains = Work(family).tower_trains
         self._count_states(model, ranks)
 
+        sharded = zero_settings(options).stage == 3  # its linear layers keep their inputs, frozen or not
+
         def adapter_bytes(module: nn.Module) -> int:
-            return _adapter_bytes(module, size, 1 if device_type == "cuda" else size, zero_settings(options).stage == 3)
+            return _adapter_bytes(module, size, 1 if device_type == "cuda" else size, sharded)
 
         # What autograd keeps for one token of one layer, and for one patch of one block.
         layer = model.get_submodule(family.decoder).layers[0]
         heads = 2 * layer.self_attn.head_dim * (text.num_attention_heads + text.num_key_value_heads)
         self._layer_input, self._product = size * text.hidden_size, size * text.intermediate_size
-        self._kept_product = self._product * trains(layer.mlp.down_proj)
+        self._kept_product = self._product * (sharded or trains(layer.mlp.down_proj))
         self._layer = 4 * self._layer_input + size * heads + 2 * self._product + self._kept_product
         self._layer += adapter_bytes(layer)
         self._block_input = size * vision.hidden_size
