@@ -44,11 +44,20 @@ def _flash_attn(
     return lambda query, key, value: function(query, key, value, *bounds, causal=causal)
 
 
+@functools.cache
+def varlen_groups_heads() -> bool:
+    """In torch 2.11 it cannot, so keys and values are repeated for each query head."""
+    return "enable_gqa" in inspect.signature(_varlen_attn()).parameters
+
+
+def _varlen_attn() -> Any:
+    return importlib.import_module("torch.nn.attention.varlen").varlen_attn
+
+
 def varlen(query_counts: Sequence[int], key_counts: Sequence[int], causal: bool, device: torch.device) -> Attend:
-    varlen_attn = importlib.import_module("torch.nn.attention.varlen").varlen_attn
+    varlen_attn, groups_heads = _varlen_attn(), varlen_groups_heads()
     bounds = _bounds(query_counts, key_counts, device)
     settings: dict[str, Any] = {"window_size": (-1, 0 if causal else -1)}
-    groups_heads = "enable_gqa" in inspect.signature(varlen_attn).parameters  # torch 2.11 cannot
 
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Any:
         group = query.shape[1] // key.shape[1]

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from vlsft.encoding.row import Row
+from vlsft.model.cuda_kernels import varlen_groups_heads
 from vlsft.model.devices import GIB, PACK_TOKENS
 from vlsft.model.families.base import Family
 from vlsft.model.lora import is_plain_lora
@@ -69,7 +70,9 @@ class MemoryPlan:
 
         # What autograd keeps for one token of one layer, and for one patch of one block.
         layer = model.get_submodule(family.decoder).layers[0]
-        heads = 2 * layer.self_attn.head_dim * (text.num_attention_heads + text.num_key_value_heads)
+        repeats_keys = device_type == "cuda" and not varlen_groups_heads()
+        key_heads = text.num_attention_heads if repeats_keys else text.num_key_value_heads
+        heads = 2 * layer.self_attn.head_dim * (text.num_attention_heads + key_heads)
         self._layer_input, self._product = size * text.hidden_size, size * text.intermediate_size
         self._kept_product = self._product * (sharded or trains(layer.mlp.down_proj))
         self._layer = 4 * self._layer_input + size * heads + 2 * self._product + self._kept_product
